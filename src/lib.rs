@@ -1,0 +1,13 @@
+//! An SMTP submission relay for Bird's email API.
+//!
+//! The product is the `bird-relay` binary. These items are not a public API: they are visible
+//! only so that tests and fuzz targets can reach them.
+#![doc(hidden)]
+
+pub mod bird;
+pub mod cli;
+pub mod config;
+pub mod convert;
+pub mod sandbox;
+pub mod server;
+pub mod smtp;

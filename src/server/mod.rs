@@ -1,0 +1,3 @@
+//! The running relay: sockets, wiring and shutdown.
+
+pub mod front;
