@@ -1,5 +1,7 @@
 //! The configuration file: its keys and their defaults.
 
+mod limits;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,6 +10,7 @@ use bytesize::ByteSize;
 use ipnet::IpNet;
 use serde::Deserialize;
 
+pub use self::limits::Limits;
 use crate::convert::{MailRules, Rules, SendOptions};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -184,10 +187,6 @@ pub struct Log {
     pub level: LogLevel,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {}
-
 /// Who is told of mail that fails after it was kept.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -281,6 +280,12 @@ pub struct Listener {
     pub allow_bare_lf_end: bool,
     pub charset: Option<String>,
     pub send: SendOptions,
+}
+
+impl Listener {
+    pub fn tls_mode(&self) -> Tls {
+        self.tls.unwrap_or(if self.certificate.is_some() { Tls::Starttls } else { Tls::None })
+    }
 }
 
 impl Default for Listener {

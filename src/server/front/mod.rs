@@ -1,11 +1,43 @@
 //! The SMTP listeners: sockets, TLS, logins and limits, up to the end of DATA.
 
-use std::net::IpAddr;
-use std::sync::Arc;
+mod body;
+mod census;
+mod client;
+mod connection;
+mod hints;
+mod link;
+mod logins;
+mod passwords;
+mod proxy;
+mod settings;
+mod tls;
 
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use self::settings::Settings;
+pub use self::tls::load_certificate;
 use crate::config::{Config, Listener, User};
 use crate::convert::Envelope;
 use crate::smtp::Reply;
+
+/// How long a shutdown waits for the messages that are still being sent to us.
+const GRACE: Duration = Duration::from_secs(8);
+/// The kernel cuts this to `net.core.somaxconn`.
+const BACKLOG: u32 = 16_384;
+/// Accepting fails when descriptors or memory run out, which takes a moment to pass.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A message whose DATA has ended.
 pub struct Submission {
@@ -26,4 +58,138 @@ pub trait Intake: Send + Sync + 'static {
 
     /// Decides, makes the decision durable, logs it and gives the reply. Must not be cancelled.
     fn submit(&self, submission: Submission) -> impl Future<Output = Reply> + Send;
+}
+
+/// Figures for the metrics. All but `open_sessions` only grow.
+#[derive(Debug, Default)]
+pub struct Counters {
+    pub open_sessions: AtomicU64,
+    pub connections: AtomicU64,
+    pub refused_connections: AtomicU64,
+    pub failed_logins: AtomicU64,
+}
+
+/// What the sessions of all listeners have in common.
+struct Shared {
+    /// One for each bound socket.
+    settings: Vec<ArcSwap<Settings>>,
+    counters: Arc<Counters>,
+    census: census::Census,
+    logins: logins::Logins,
+    bodies: body::Store,
+    hints: hints::Hints,
+    tasks: TaskTracker,
+    /// No new connection or message is taken.
+    stopping: CancellationToken,
+    /// The grace is over: no client is waited for.
+    stopped: CancellationToken,
+}
+
+pub struct Front {
+    shared: Arc<Shared>,
+    addresses: Vec<SocketAddr>,
+    unstarted: Mutex<Vec<TcpListener>>,
+}
+
+impl Front {
+    /// Binds every listener. Clients wait in the kernel's backlog until [`Self::start`].
+    ///
+    /// Large messages wait in unlinked files in `scratch_dir`.
+    pub async fn bind(config: Arc<Config>, scratch_dir: PathBuf) -> anyhow::Result<Self> {
+        let settings = Settings::load(&config)?;
+        let mut sockets = Vec::new();
+        for Listener { address, .. } in &config.listener {
+            sockets.push(listen(*address).with_context(|| format!("cannot listen on {address}"))?);
+        }
+        let addresses: Vec<_> =
+            sockets.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
+        for address in &addresses {
+            info!(%address, "smtp listening");
+        }
+        let counters = Arc::<Counters>::default();
+        let shared = Shared {
+            settings: settings.into_iter().map(ArcSwap::from_pointee).collect(),
+            census: census::Census::new(counters.clone()),
+            counters,
+            logins: logins::Logins::new()?,
+            bodies: body::Store::new(scratch_dir),
+            hints: hints::Hints::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        };
+        Ok(Self { shared: Arc::new(shared), addresses, unstarted: Mutex::new(sockets) })
+    }
+
+    /// The bound addresses, in the order of the config.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.addresses.clone()
+    }
+
+    pub fn counters(&self) -> Arc<Counters> {
+        self.shared.counters.clone()
+    }
+
+    pub fn start<I: Intake>(&self, intake: Arc<I>) {
+        for (index, socket) in self.unstarted.lock().drain(..).enumerate() {
+            self.shared.tasks.spawn(accept(socket, index, self.shared.clone(), intake.clone()));
+        }
+    }
+
+    /// Applies `config` to every session from its next message on, or fails and changes nothing.
+    pub fn reload(&self, config: Arc<Config>) -> anyhow::Result<()> {
+        let mut fresh = Settings::load(&config)?;
+        for slot in &self.shared.settings {
+            let old = slot.load();
+            let address = old.listener.address;
+            let settings = match fresh.iter().position(|new| new.listener.address == address) {
+                Some(at) => fresh.remove(at),
+                None => {
+                    warn!(%address, "this listener is no longer configured; a restart closes it");
+                    old.under(&config)
+                }
+            };
+            slot.store(Arc::new(settings));
+        }
+        for Settings { listener, .. } in fresh {
+            warn!(address = %listener.address, "this listener is new; it needs a restart");
+        }
+        Ok(())
+    }
+
+    /// Returns when every session has ended. A message that is being submitted is waited for.
+    pub async fn shutdown(&self) {
+        self.unstarted.lock().clear();
+        self.shared.stopping.cancel();
+        self.shared.tasks.close();
+        if tokio::time::timeout(GRACE, self.shared.tasks.wait()).await.is_err() {
+            self.shared.stopped.cancel();
+            self.shared.tasks.wait().await;
+        }
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit it.
+    socket.set_nodelay(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn accept<I: Intake>(socket: TcpListener, index: usize, shared: Arc<Shared>, intake: Arc<I>) {
+    while let Some(accepted) = shared.stopping.run_until_cancelled(socket.accept()).await {
+        match accepted {
+            Ok((stream, peer)) => {
+                let peer = peer.ip().to_canonical();
+                let session = connection::run(stream, peer, index, shared.clone(), intake.clone());
+                shared.tasks.spawn(session);
+            }
+            Err(error) => {
+                shared.hints.log(None, format_args!("cannot accept a connection: {error}"));
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
 }
