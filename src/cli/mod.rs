@@ -51,8 +51,6 @@ pub fn main() -> ExitCode {
         words.splice(..1, ["bird-relay".into(), "sendmail".into()]);
     }
     let Cli { global, command } = Cli::parse_from(words);
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let result = match command {
         Command::Serve(args) => serve::run(&global, args),
         Command::Sandbox(args) => sandbox::run(&global, args),
