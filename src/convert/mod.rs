@@ -1,11 +1,40 @@
 //! Turns an envelope and its MIME message into what Bird takes, or refuses it with the cause.
 //! Does no I/O.
 
+mod address;
+mod attachment;
+mod body;
+mod charset;
+mod digest;
+mod header;
+mod layout;
+mod links;
+mod mime;
+mod parameters;
+mod passed;
+mod recipients;
+mod rules;
+mod sender;
+mod size;
+mod text;
+mod transfer;
+mod words;
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::bird::wire::{Category, Content, Recipient};
+pub use self::address::is_address;
+use self::charset::Unlabelled;
+use self::header::Header;
+use self::layout::Layout;
+pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, resolve_recipient};
+pub use self::size::MAX_MESSAGE_BYTES;
+use crate::bird::wire::{Category, Content, Recipient, Tag};
+
+const MAX_SUBJECT_CHARS: usize = 998;
+/// Changes that are listed for one message, so that its log line stays short.
+const MAX_CHANGES: usize = 50;
 
 /// What the client said before DATA, without angle brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -105,11 +134,109 @@ pub struct Rejection {
     pub reason: String,
 }
 
-/// The addresses that one RCPT stands for.
-pub fn resolve_recipient(address: &str, _mail: &MailRules) -> Result<Vec<String>, Rejection> {
-    Ok(vec![address.to_owned()])
+impl Rejection {
+    fn malformed(reason: impl Into<String>) -> Self {
+        Self { code: 554, status: "5.6.0", reason: reason.into() }
+    }
+
+    /// For sound mail of a kind that Bird cannot carry.
+    fn unsupported(reason: impl Into<String>) -> Self {
+        Self { code: 554, status: "5.6.1", reason: reason.into() }
+    }
+
+    fn too_large(reason: impl Into<String>) -> Self {
+        Self { code: 552, status: "5.3.4", reason: reason.into() }
+    }
 }
 
-pub fn convert(_envelope: &Envelope, _data: &[u8], _rules: &Rules) -> Result<Converted, Rejection> {
-    Err(Rejection { code: 451, status: "4.3.0", reason: "conversion is not built yet".into() })
+#[derive(Default)]
+struct Changes(Vec<String>);
+
+impl Changes {
+    fn note(&mut self, change: impl Into<String>) {
+        let change = change.into();
+        if self.0.len() == MAX_CHANGES {
+            self.0.push("further changes are not listed".into());
+        } else if self.0.len() < MAX_CHANGES && !self.0.contains(&change) {
+            self.0.push(change);
+        }
+    }
+}
+
+/// A user's text as a reason or a change may quote it: short, and on one line.
+fn quoted(text: &str) -> String {
+    let short = words::cut(text, 80);
+    format!("\"{}{}\"", words::one_line(short), if short.len() < text.len() { "..." } else { "" })
+}
+
+pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Converted, Rejection> {
+    size::check_submitted(data.len())?;
+    let mut changes = Changes::default();
+    let root = mime::parse(data, &mut changes)?;
+    let header = &root.header;
+    let unlabelled = Unlabelled::of(&root, rules);
+
+    let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;
+    let (from, reply_to) = sender::choose(envelope, header, unlabelled, rules, &mut changes)?;
+    let subject = subject(header, unlabelled, &mut changes);
+    let send = rules.send_options(&mut changes);
+    let category = send.category.unwrap_or_default();
+    let headers = passed::select(header, unlabelled, category, &recipients, &mut changes);
+
+    let layout = Layout::of(&root, unlabelled, rules.mail.signed, &mut changes)?;
+    let digest = digest::of(envelope, header, &layout);
+    let body = body::compose(layout, &mut changes)?;
+    let content = Content {
+        from: from.into(),
+        reply_to: reply_to.into_iter().map(Into::into).collect(),
+        subject,
+        category,
+        track_opens: send.track_opens.unwrap_or(false),
+        track_clicks: send.track_clicks.unwrap_or(false),
+        tags: send.tags.into_iter().map(|(name, value)| Tag { name, value }).collect(),
+        ip_pool_id: send.ip_pool_id,
+        text: body.text,
+        html: body.html,
+        attachments: body.attachments,
+    };
+    size::check_converted(&content)?;
+    Ok(Converted {
+        recipients,
+        headers,
+        content,
+        message_id: header.token("Message-ID").map(|id| words::cut(&id, 998).to_owned()),
+        identity: digest::identity(header),
+        digest,
+        changes: changes.0,
+    })
+}
+
+/// The envelope that a message implies, as `sendmail -t` reads it: From, and To, Cc and Bcc.
+pub fn implied_envelope(data: &[u8]) -> Result<Envelope, Rejection> {
+    let root = mime::parse(data, &mut Changes::default())?;
+    let named = |field| address::mailboxes(&root.header, field, Unlabelled::default());
+    let recipients = ["To", "Cc", "Bcc"].into_iter().flat_map(named);
+    Ok(Envelope {
+        mail_from: named("From").into_iter().next().map(|from| from.email).unwrap_or_default(),
+        rcpt_to: recipients.map(|mailbox| mailbox.email).collect(),
+    })
+}
+
+fn subject(header: &Header, unlabelled: Unlabelled, changes: &mut Changes) -> String {
+    let subjects: Vec<_> = header.all("Subject").map(|raw| unlabelled.field(raw)).collect();
+    let Some(subject) = subjects.iter().find(|subject| !subject.is_empty()) else {
+        changes.note("there is no subject, and Bird needs one: it is \"(no subject)\"");
+        return "(no subject)".into();
+    };
+    if subjects.iter().any(|other| !other.is_empty() && other != subject) {
+        changes.note("only the first of several Subject headers is used");
+    }
+    if subject.contains(char::REPLACEMENT_CHARACTER) {
+        changes.note("the subject has bytes that are not in its charset; they are replaced");
+    }
+    let short = words::cut(subject, MAX_SUBJECT_CHARS);
+    if short.len() < subject.len() {
+        changes.note(format!("the subject is cut to Bird's {MAX_SUBJECT_CHARS} characters"));
+    }
+    short.to_owned()
 }

@@ -1,0 +1,156 @@
+//! Addresses: which ones Bird can use, how they compare, and reading them from a header.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use mail_parser::parsers::MessageStream;
+use mail_parser::{Addr, HeaderValue};
+
+use super::charset::Unlabelled;
+use super::header::{Header, unfold};
+use super::words::{self, Piece};
+use super::{Changes, quoted};
+use crate::bird::wire::Mailbox;
+
+const MAX_NAME_CHARS: usize = 256;
+/// RFC 5321, 4.5.3.1.3. Its 64 for the local part is not applied: SRS and VERP exceed it.
+const MAX_ADDRESS_BYTES: usize = 254;
+
+/// Whether this is a bare address at a domain on the internet.
+pub fn is_address(text: &str) -> bool {
+    text.trim() == text && usable(text).is_some()
+}
+
+/// The local part, and the domain if there is one.
+pub fn split(address: &str) -> (&str, Option<&str>) {
+    match address.rsplit_once('@') {
+        Some((local, domain)) if !domain.contains('"') => (local, Some(domain)),
+        _ => (address, None),
+    }
+}
+
+/// The address as it is sent, with no needless quotes and its domain in ASCII.
+pub fn usable(address: &str) -> Option<String> {
+    let (local, domain) = split(address.trim());
+    let address = format!("{}@{}", local_part(local)?, public_domain(domain?)?);
+    (address.len() <= MAX_ADDRESS_BYTES).then_some(address)
+}
+
+/// Equal for two spellings of one address, usable or not.
+pub fn key(address: &str) -> String {
+    usable(address).as_deref().unwrap_or(address.trim()).to_lowercase()
+}
+
+pub fn local_part(local: &str) -> Option<Cow<'_, str>> {
+    if is_dot_atom(local) {
+        return Some(local.into());
+    }
+    let mut inside = local.strip_prefix('"')?.strip_suffix('"')?.chars();
+    let mut plain = String::new();
+    while let Some(c) = inside.next() {
+        plain.push(match c {
+            '"' => return None,
+            '\\' => inside.next()?,
+            _ => c,
+        });
+    }
+    if plain.is_empty() || words::one_line(&plain) != plain {
+        return None;
+    }
+    Some(match is_dot_atom(&plain) {
+        true => plain.into(),
+        false => format!("\"{}\"", plain.replace('\\', "\\\\").replace('"', "\\\"")).into(),
+    })
+}
+
+/// RFC 5322, 3.2.3, with RFC 6532's characters.
+fn is_dot_atom(text: &str) -> bool {
+    let allowed = |c: char| match c.is_ascii() {
+        true => c.is_ascii_alphanumeric() || "!#$%&'*+-/=?^_`{|}~".contains(c),
+        false => !c.is_control() && !c.is_whitespace() && c != char::REPLACEMENT_CHARACTER,
+    };
+    text.split('.').all(|atom| !atom.is_empty() && atom.chars().all(allowed))
+}
+
+/// The domain in ASCII, unless it is malformed or names only a local host.
+pub fn public_domain(domain: &str) -> Option<Cow<'_, str>> {
+    let domain = match domain.strip_suffix('.').unwrap_or(domain) {
+        // Punycode takes quadratic time.
+        long if long.len() > 4 * MAX_ADDRESS_BYTES => return None,
+        ascii if ascii.is_ascii() => Cow::from(ascii),
+        other => idna::domain_to_ascii(other).ok()?.into(),
+    };
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    let is_number = domain.rsplit('.').next()?.bytes().all(|byte| byte.is_ascii_digit());
+    (domain.split('.').all(is_label) && !is_number && !is_host_name(&domain)).then_some(domain)
+}
+
+/// What a machine with no domain calls itself.
+pub fn is_host_name(domain: &str) -> bool {
+    domain.rsplit_once('.').is_none_or(|(_, top)| top.eq_ignore_ascii_case("localdomain"))
+}
+
+/// The mailboxes in all fields of one name. Their addresses may not be usable.
+pub fn mailboxes(header: &Header, name: &str, unlabelled: Unlabelled) -> Vec<Mailbox> {
+    header.all(name).flat_map(|raw| parse(&unlabelled.header(&unfold(raw)))).collect()
+}
+
+pub fn parse(list: &str) -> Vec<Mailbox> {
+    // mail-parser gets each run of encoded words as one whole word, and no unfinished word, for
+    // each of which it would search the rest of the field.
+    let mut field = String::with_capacity(list.len() + 1);
+    for piece in words::pieces(list) {
+        match piece {
+            Piece::Plain(text) => field += &text.replace("=?", "= ?"),
+            Piece::Decoded(text) if text.is_empty() => {}
+            Piece::Decoded(text) => {
+                let encoded = base64::engine::general_purpose::STANDARD.encode(text);
+                field += &format!("=?utf-8?b?{encoded}?=");
+            }
+        }
+    }
+    field.push('\n');
+    let HeaderValue::Address(list) = MessageStream::new(field.as_bytes()).parse_address() else {
+        return Vec::new();
+    };
+    let mut mailboxes: Vec<Mailbox> = Vec::new();
+    for Addr { name, address } in list.into_list() {
+        let name = name.map(|name| words::one_line(&name)).filter(|name| !name.is_empty());
+        mailboxes.extend(match (name, address) {
+            // mail-parser takes the quoted local part of a bare address for a name.
+            (Some(local), Some(domain)) if domain.starts_with('@') => {
+                Some(Mailbox { email: format!("\"{local}\"{domain}"), name: None })
+            }
+            (name, Some(email)) => Some(Mailbox { email: email.into_owned(), name }),
+            (Some(text), None) => Some(from_name(&text)),
+            (None, None) => None,
+        });
+    }
+    mailboxes
+}
+
+/// Either a local name such as `root`, or a whole mailbox that Python's old API has encoded.
+fn from_name(text: &str) -> Mailbox {
+    match text.strip_suffix('>').and_then(|text| text.rsplit_once('<')) {
+        Some((name, email)) => {
+            let name = Some(name.trim().trim_matches('"').trim()).filter(|name| !name.is_empty());
+            Mailbox { email: email.into(), name: name.map(Into::into) }
+        }
+        None => Mailbox { email: text.into(), name: None },
+    }
+}
+
+/// A mailbox with its name cut to Bird's limit.
+pub fn named(email: String, name: Option<&str>, changes: &mut Changes) -> Mailbox {
+    let short = name.map(|name| words::cut(name, MAX_NAME_CHARS));
+    if short != name {
+        changes
+            .note(format!("the name of {} is cut to {MAX_NAME_CHARS} characters", quoted(&email)));
+    }
+    Mailbox { email, name: short.map(Into::into) }
+}

@@ -1,0 +1,139 @@
+//! Makes Bird's one text, one HTML and list of attachments from a message's layout.
+
+use mail_parser::decoders::html::html_to_text;
+
+use super::attachment::{self, File};
+use super::layout::Layout;
+use super::text::Text;
+use super::{Changes, Rejection, links, quoted, size};
+use crate::bird::wire::Attachment;
+
+const MAX_BODY_CHARS: usize = 524_288;
+const MAX_ATTACHMENTS: usize = 20;
+const PREVIEW_BYTES: usize = 32 * 1024;
+
+pub struct Body {
+    pub text: Option<String>,
+    pub html: Option<String>,
+    pub attachments: Vec<Attachment>,
+}
+
+pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection> {
+    let Layout { mut texts, mut views, mut files, originals } = layout;
+    views.plain.retain(|index| !texts[*index].is_blank());
+    views.rich.retain(|index| !texts[*index].is_blank());
+    size::check_attached(texts.iter().map(|text| text.shown.len()).sum())?;
+    let has_html = views.rich.iter().any(|index| texts[*index].is_html);
+    let has_text = views.plain.iter().any(|index| !texts[*index].is_html);
+    let mut html = has_html.then(|| join_html(&texts, &views.rich));
+    let mut text = has_text.then(|| join_text(&mut texts, &views.plain));
+    drop(texts);
+
+    attachment::merge_invitations(&mut files, changes);
+    let remarks = remove_empty(&mut files, changes);
+    if !remarks.is_empty() {
+        if let Some(html) = &mut html {
+            *html += &as_html(&remarks);
+        }
+        if text.is_some() || html.is_none() {
+            append(text.get_or_insert_default(), &remarks);
+        }
+    }
+    if let Some(whole) = html.take() {
+        html =
+            fits(&whole).then(|| links::rewrite(&whole, &mut files, changes)).filter(|h| fits(h));
+        if html.is_none() {
+            files.iter_mut().for_each(|file| file.inline_id = None);
+            let start = text.as_deref().filter(|text| fits(text)).map(str::to_owned);
+            if start.is_some() || text.is_none() {
+                let start = start.unwrap_or_else(|| html_to_text(&whole));
+                text = Some(preview(&start, MAX_BODY_CHARS - 200, "message.html", changes));
+            }
+            files.push(File::from_text("message.html", "text/html", whole));
+        }
+    }
+    if let Some(whole) = text.take_if(|text| !fits(text)) {
+        text = Some(preview(&whole, PREVIEW_BYTES, "message.txt", changes));
+        files.push(File::from_text("message.txt", "text/plain", whole));
+    }
+    if text.is_none() && html.is_none() {
+        changes.note("there is no body, and Bird needs one: it is \"(no body)\"");
+        text = Some("(no body)".into());
+    }
+
+    files.extend(originals);
+    if files.len() > MAX_ATTACHMENTS {
+        return Err(Rejection::too_large(format!(
+            "{} attachments and inline images exceed Bird's limit of {MAX_ATTACHMENTS}",
+            files.len()
+        )));
+    }
+    size::check_attached(files.iter().map(|file| file.bytes.len()).sum())?;
+    let attachments = files.into_iter().zip(1..).map(|(file, n)| file.into_attachment(n, changes));
+    Ok(Body { text, html, attachments: attachments.collect() })
+}
+
+fn fits(body: &str) -> bool {
+    body.len() <= MAX_BODY_CHARS || body.chars().count() <= MAX_BODY_CHARS
+}
+
+fn append(text: &mut String, more: &str) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    *text += more;
+}
+
+fn join_text(texts: &mut [Text], view: &[usize]) -> String {
+    let mut joined = String::new();
+    for index in view {
+        match &mut texts[*index] {
+            text if text.is_html => append(&mut joined, &html_to_text(&text.shown)),
+            text if joined.is_empty() => joined = std::mem::take(&mut text.shown),
+            text => append(&mut joined, &text.shown),
+        }
+    }
+    joined
+}
+
+fn join_html(texts: &[Text], view: &[usize]) -> String {
+    let mut joined = String::new();
+    for text in view.iter().map(|index| &texts[*index]) {
+        match text.is_html {
+            true => append(&mut joined, &text.shown),
+            false => append(&mut joined, &as_html(&text.shown)),
+        }
+    }
+    joined
+}
+
+fn as_html(text: &str) -> String {
+    maud::html! { div style="white-space:pre-wrap" { (text) } }.into_string()
+}
+
+/// Bird refuses an empty file. Returns lines that tell the reader which were there.
+fn remove_empty(files: &mut Vec<File>, changes: &mut Changes) -> String {
+    let mut remarks = String::new();
+    for file in files.extract_if(.., |file| file.bytes.is_empty()) {
+        match file.name.as_deref().map(quoted) {
+            Some(name) => {
+                changes.note(format!("the empty attachment {name} is left out; the body says so"));
+                remarks += &format!("[The attachment {name} was empty.]\n");
+            }
+            None => changes.note("an empty part is left out"),
+        }
+    }
+    remarks
+}
+
+/// At most `bytes` of the text, up to a line end if there is one, and where to find the rest.
+fn preview(text: &str, bytes: usize, name: &str, changes: &mut Changes) -> String {
+    changes.note(format!(
+        "a body past Bird's {MAX_BODY_CHARS} characters is attached as \"{name}\", with a preview"
+    ));
+    let mut start = &text[..text.floor_char_boundary(bytes)];
+    if start.len() < text.len() {
+        start = start.rfind('\n').filter(|at| *at > bytes / 2).map_or(start, |at| &start[..at]);
+    }
+    format!("{}\n\n[This message is too long to show. All of it is in {name}.]\n", start.trim_end())
+}

@@ -1,0 +1,69 @@
+//! What tells a retry from a new message: its identity, and a digest of what a reader sees.
+//!
+//! Receipts store the digest, so whatever changes its value needs a new [`VERSION`].
+
+use super::charset::Unlabelled;
+use super::header::Header;
+use super::layout::Layout;
+use super::links::Targets;
+use super::{Envelope, Identity};
+
+const VERSION: &[u8] = b"bird-relay content 1";
+
+pub fn identity(header: &Header) -> Identity {
+    if let Some(key) = header.token("X-Bird-Idempotency-Key") {
+        return Identity::Key(key);
+    }
+    let named = |name| header.token(name).map(|value| format!("{name}: {value}"));
+    let found = ["Message-ID", "Received", "Date"].into_iter().find_map(named);
+    found.map_or(Identity::None, Identity::Header)
+}
+
+struct Digest(blake3::Hasher);
+
+impl Digest {
+    /// The tag and the length keep one item from passing for two.
+    fn put(&mut self, tag: u8, bytes: &[u8]) {
+        self.0.update(&[tag]).update(&(bytes.len() as u64).to_le_bytes()).update(bytes);
+    }
+
+    fn put_index(&mut self, tag: u8, index: usize) {
+        self.put(tag, &(index as u64).to_le_bytes());
+    }
+}
+
+pub fn of(envelope: &Envelope, header: &Header, layout: &Layout) -> [u8; 32] {
+    let mut digest = Digest(blake3::Hasher::new());
+    digest.put(b'v', VERSION);
+    for (tag, name) in [(b'f', "From"), (b'r', "Reply-To"), (b's', "Subject")] {
+        for value in header.all(name) {
+            digest.put(tag, Unlabelled::LOSSLESS.field(value).as_bytes());
+        }
+    }
+    if header.token("From").is_none() {
+        digest.put(b'f', envelope.mail_from.as_bytes());
+    }
+    // A link counts as the file that it points at: clients make up new ids for each attempt.
+    let targets = Targets::of(&layout.files);
+    for text in &layout.texts {
+        let (tag, bytes) = (if text.is_html { b'h' } else { b't' }, text.canonical());
+        let mut done = 0;
+        for link in targets.links(if targets.is_empty() { &[] } else { bytes }) {
+            if let Some(file) = link.file {
+                digest.put(tag, &bytes[done..link.range.start]);
+                digest.put_index(b'l', file);
+                done = link.range.end;
+            }
+        }
+        digest.put(tag, &bytes[done..]);
+    }
+    layout.views.plain.iter().for_each(|index| digest.put_index(b'P', *index));
+    layout.views.rich.iter().for_each(|index| digest.put_index(b'R', *index));
+    for file in &layout.files {
+        let name = file.canonical_name.as_ref().filter(|name| Some(*name) != file.id.as_ref());
+        digest.put(b'n', name.map_or(&[], |name| name.as_bytes()));
+        digest.put(b'y', file.content_type.as_bytes());
+        digest.put(b'b', &file.bytes);
+    }
+    digest.0.finalize().into()
+}

@@ -1,0 +1,158 @@
+//! Finds where a header ends and splits it into fields, losing no text that only looks like one.
+
+use std::borrow::Cow;
+
+use super::{Rejection, words};
+
+/// Over the headers of a message and all its parts.
+pub const MAX_HEADER_BYTES: usize = 1 << 20;
+
+/// Names that mark a line as a field even where no empty line follows to prove it.
+const KNOWN_NAMES: &str = "from to cc bcc subject date message-id mime-version reply-to sender \
+    received return-path references in-reply-to importance priority precedence auto-submitted \
+    user-agent organization dkim-signature delivered-to errors-to";
+const KNOWN_PREFIXES: [&str; 5] = ["x-", "content-", "list-", "resent-", "thread-"];
+
+pub struct Field<'a> {
+    pub name: &'a str,
+    /// As sent: folded, and with its line end.
+    pub value: &'a [u8],
+    start: usize,
+}
+
+#[derive(Default)]
+pub struct Header<'a> {
+    pub fields: Vec<Field<'a>>,
+}
+
+impl<'a> Header<'a> {
+    /// Returns the header and the body. `room` is what is left of [`MAX_HEADER_BYTES`].
+    pub fn split(data: &'a [u8], room: &mut usize) -> Result<(Self, &'a [u8]), Rejection> {
+        let mut fields: Vec<Field> = Vec::new();
+        let (mut end, mut value_start) = (0, 0);
+        let mut separator = None;
+        for line in lines(data) {
+            if is_empty_line(line) {
+                separator = Some(line.len());
+                break;
+            }
+            if let (Some(field), [b' ' | b'\t', ..]) = (fields.last_mut(), line) {
+                field.value = &data[value_start..end + line.len()];
+            } else if let Some((name, value)) = field_line(line) {
+                value_start = end + line.len() - value.len();
+                fields.push(Field { name, value, start: end });
+            } else {
+                break;
+            }
+            end += line.len();
+            if end > *room {
+                break;
+            }
+        }
+        // Scripts send "Error: disk full" with no header at all.
+        let Some(last_known) = fields.iter().rposition(|field| is_known(field.name)) else {
+            let skipped = if fields.is_empty() { separator.unwrap_or(0) } else { 0 };
+            return Ok((Self::default(), &data[skipped..]));
+        };
+        *room = room.checked_sub(end).ok_or_else(|| {
+            Rejection::too_large(format!(
+                "the headers exceed the limit of {MAX_HEADER_BYTES} bytes"
+            ))
+        })?;
+        if fields.iter().any(|field| has_bare_cr_line_end(field.value)) {
+            return Err(Rejection::malformed("header lines end in a bare CR; use CRLF"));
+        }
+        if let Some(separator) = separator {
+            return Ok((Self { fields }, &data[end + separator..]));
+        }
+        check_not_broken(&data[end..], fields[fields.len() - 1].name)?;
+        // msmtp puts its own fields straight before such text.
+        let body = fields.get(last_known + 1).map_or(end, |field| field.start);
+        fields.truncate(last_known + 1);
+        Ok((Self { fields }, &data[body..]))
+    }
+
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.fields.iter().filter(move |f| f.name.eq_ignore_ascii_case(name)).map(|f| f.value)
+    }
+
+    pub fn first(&self, name: &str) -> Option<&'a [u8]> {
+        self.all(name).next()
+    }
+
+    /// The value of a field that holds no prose, on one line, unless it is empty.
+    pub fn token(&self, name: &str) -> Option<String> {
+        let value = words::one_line(&String::from_utf8_lossy(&unfold(self.first(name)?)));
+        (!value.is_empty()).then_some(value)
+    }
+}
+
+/// Lines with their ends.
+pub fn lines(mut data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let end = memchr::memchr(b'\n', data).map_or(data.len(), |at| at + 1);
+        data.split_off(..end).filter(|line| !line.is_empty())
+    })
+}
+
+pub fn without_line_end(line: &[u8]) -> &[u8] {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
+/// RFC 5322, 2.2.3.
+pub fn unfold(value: &[u8]) -> Cow<'_, [u8]> {
+    let value = value.trim_ascii();
+    if memchr::memchr(b'\n', value).is_none() {
+        return value.into();
+    }
+    lines(value).map(without_line_end).collect::<Vec<_>>().concat().into()
+}
+
+pub fn has_prefix(name: &str, prefix: &str) -> bool {
+    name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+}
+
+/// Whether `name` is among the space-separated `names`.
+pub fn is_listed(name: &str, names: &str) -> bool {
+    names.split_ascii_whitespace().any(|listed| listed.eq_ignore_ascii_case(name))
+}
+
+/// The name and the value, if the line has the form of a field.
+pub fn field_line(line: &[u8]) -> Option<(&str, &[u8])> {
+    let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+    let (name, value) = (name.trim_ascii_end(), &value[1..]);
+    // Times and URLs have a colon too.
+    let is_name = name.first()?.is_ascii_alphabetic() && name.iter().all(u8::is_ascii_graphic);
+    (is_name && !value.starts_with(b"//")).then_some((str::from_utf8(name).ok()?, value))
+}
+
+/// Windows programs that write CRLF in text mode end lines with CR CR LF.
+fn is_empty_line(line: &[u8]) -> bool {
+    matches!(line, b"\n" | b"\r\n" | b"\r\r\n")
+}
+
+fn is_known(name: &str) -> bool {
+    KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix)) || is_listed(name, KNOWN_NAMES)
+}
+
+fn has_bare_cr_line_end(value: &[u8]) -> bool {
+    lines(value).any(|line| {
+        let line = line.trim_ascii_end();
+        memchr::memchr(b'\r', line).is_some() && memchr::memmem::find(line, b"\r\r").is_some()
+    })
+}
+
+/// Text may follow a header at once. But if fields that must not be shown come after it, then it
+/// is a line that should have been folded, and showing the rest would expose Bcc or raw MIME.
+fn check_not_broken(rest: &[u8], previous: &str) -> Result<(), Rejection> {
+    let nearby = lines(&rest[..rest.len().min(MAX_HEADER_BYTES)]);
+    let mut fields = nearby.take_while(|line| !is_empty_line(line)).filter_map(field_line);
+    if fields.any(|(name, _)| is_listed(name, "bcc content-type content-transfer-encoding")) {
+        return Err(Rejection::malformed(format!(
+            "the header line after {} is neither a field nor indented to continue one",
+            super::quoted(previous)
+        )));
+    }
+    Ok(())
+}

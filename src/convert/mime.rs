@@ -1,0 +1,228 @@
+//! Divides a message into its tree of parts, within limits, copying and decoding no body.
+//!
+//! mail-parser's own tree has no limits, transcodes text attachments, and loses text that follows
+//! a header without an empty line.
+
+use super::charset::Unlabelled;
+use super::header::{self, Header, MAX_HEADER_BYTES, lines, without_line_end};
+use super::parameters::Parameterised;
+use super::{Changes, Rejection, quoted};
+
+/// Levels of parts within parts, those of forwarded messages included.
+const MAX_DEPTH: usize = 50;
+const MAX_PARTS: usize = 1_000;
+
+pub struct Part<'a> {
+    pub header: Header<'a>,
+    pub content_type: Parameterised,
+    pub disposition: Parameterised,
+    pub transfer_encoding: String,
+    /// Still in its transfer encoding.
+    pub body: &'a [u8],
+    /// Of a multipart.
+    pub children: Vec<Part<'a>>,
+    /// No boundary follows the part, so it may have been cut off.
+    pub is_unclosed: bool,
+}
+
+impl Part<'_> {
+    pub fn media_type(&self) -> &str {
+        &self.content_type.value
+    }
+
+    pub fn is_multipart(&self) -> bool {
+        self.media_type().starts_with("multipart/")
+    }
+
+    pub fn is_message(&self) -> bool {
+        matches!(self.media_type(), "message/rfc822" | "message/global")
+    }
+
+    pub fn first_leaf(&self) -> &Self {
+        self.children.first().map_or(self, Self::first_leaf)
+    }
+
+    pub fn file_name(&self, unlabelled: Unlabelled) -> Option<String> {
+        let name = self.disposition.text("filename", unlabelled);
+        name.or_else(|| self.content_type.text("name", unlabelled))
+    }
+
+    pub fn content_id(&self) -> Option<String> {
+        Some(bare_id(&self.header.token("Content-ID")?).to_owned()).filter(|id| !id.is_empty())
+    }
+
+    /// How a reason names the part.
+    pub fn description(&self) -> String {
+        match self.file_name(Unlabelled::default()) {
+            Some(name) => format!("the attachment {}", quoted(&name)),
+            None => format!("a part of type {}", quoted(self.media_type())),
+        }
+    }
+}
+
+/// A Content-ID without its angle brackets, which JavaMail's users often leave out.
+pub fn bare_id(id: &str) -> &str {
+    let id = id.rsplit_once('<').map_or(id, |(_, inside)| inside);
+    id.split_once('>').map_or(id, |(inside, _)| inside).trim()
+}
+
+pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Rejection> {
+    if data.starts_with(b"\xff\xfe") || data.starts_with(b"\xfe\xff") {
+        return Err(Rejection::malformed("the whole message is UTF-16; save it as UTF-8"));
+    }
+    let data = data.strip_prefix(b"\xef\xbb\xbf").unwrap_or(data);
+    let mut parser = Parser { header_room: MAX_HEADER_BYTES, parts: 0, changes };
+    parser.part(without_mbox_line(data), Place::default())
+}
+
+/// git send-email's files and saved mail begin with mbox's separator, which ends in a time.
+fn without_mbox_line(data: &[u8]) -> &[u8] {
+    if !data.starts_with(b"From ") {
+        return data;
+    }
+    let mut lines = lines(data);
+    match (lines.next(), lines.next().and_then(header::field_line)) {
+        (Some(first), Some(_)) if header::field_line(first).is_none() && has_time(first) => {
+            &data[first.len()..]
+        }
+        _ => data,
+    }
+}
+
+fn has_time(line: &[u8]) -> bool {
+    line.windows(3).any(|three| matches!(three, [b'0'..=b'9', b':', b'0'..=b'9']))
+}
+
+#[derive(Clone, Copy, Default)]
+struct Place {
+    depth: usize,
+    in_digest: bool,
+    is_unclosed: bool,
+    /// Inside a forwarded message, which is sent as it is and only measured here.
+    is_forwarded: bool,
+}
+
+struct Parser<'c> {
+    header_room: usize,
+    parts: usize,
+    changes: &'c mut Changes,
+}
+
+impl Parser<'_> {
+    fn part<'a>(&mut self, data: &'a [u8], place: Place) -> Result<Part<'a>, Rejection> {
+        self.parts += 1;
+        if place.depth > MAX_DEPTH {
+            let reason = format!("MIME parts are nested past the limit of {MAX_DEPTH} levels");
+            return Err(Rejection::too_large(reason));
+        }
+        if self.parts > MAX_PARTS {
+            let reason = format!("the message exceeds the limit of {MAX_PARTS} MIME parts");
+            return Err(Rejection::too_large(reason));
+        }
+        let (header, body) = match Header::split(data, &mut self.header_room) {
+            Err(fault) if place.is_forwarded && fault.code != 552 => (Header::default(), data),
+            split => split?,
+        };
+        let mut part = Part {
+            content_type: Parameterised::parse(header.first("Content-Type")),
+            disposition: Parameterised::parse(header.first("Content-Disposition")),
+            transfer_encoding: Parameterised::parse(header.first("Content-Transfer-Encoding"))
+                .value,
+            header,
+            body,
+            children: Vec::new(),
+            is_unclosed: place.is_unclosed,
+        };
+        if !part.media_type().contains('/') {
+            part.content_type.value = default_type(&part, place).into();
+        }
+        let inner = Place { depth: place.depth + 1, in_digest: false, ..place };
+        if part.is_multipart() {
+            self.divide(&mut part, inner)?;
+        } else if part.is_message() {
+            self.part(body, Place { is_forwarded: true, ..inner })?;
+        }
+        Ok(part)
+    }
+
+    /// RFC 2046, 5.1.1.
+    fn divide(&mut self, part: &mut Part, place: Place) -> Result<(), Rejection> {
+        let place = Place {
+            in_digest: part.media_type() == "multipart/digest",
+            is_unclosed: false,
+            ..place
+        };
+        let body = part.body;
+        let boundary = part.content_type.bytes("boundary");
+        let dashed = [b"--", boundary.as_deref().unwrap_or_default().trim_ascii_end()].concat();
+        let (mut start, mut is_open) = (0, false);
+        for at in boundary.iter().flat_map(|_| memchr::memmem::find_iter(body, &dashed)) {
+            if at < start || (at > 0 && body[at - 1] != b'\n') {
+                continue;
+            }
+            let tail = lines(&body[at + dashed.len()..]).next().unwrap_or_default();
+            if !matches!(tail.trim_ascii_end(), b"" | b"--") {
+                continue;
+            }
+            let section = without_line_end(&body[start..at]);
+            if is_open {
+                part.children.push(self.part(section, place)?);
+            } else {
+                self.leave_out(section, place);
+            }
+            start = at + dashed.len() + tail.len();
+            is_open = !tail.starts_with(b"--");
+        }
+        let rest = &body[start..];
+        if start == 0 && !place.is_forwarded {
+            return self.undivided(part, boundary.is_some());
+        }
+        if !is_open {
+            self.leave_out(rest, place);
+        } else if !rest.trim_ascii().is_empty() {
+            self.note(place, "a closing MIME boundary is missing: the last part may be cut off");
+            part.children.push(self.part(rest, Place { is_unclosed: true, ..place })?);
+        }
+        Ok(())
+    }
+
+    /// Scripts declare a multipart and then send plain text.
+    fn undivided(&mut self, part: &mut Part, has_boundary: bool) -> Result<(), Rejection> {
+        let is_mime = |line: &[u8]| {
+            line.starts_with(b"--")
+                || header::field_line(line).is_some_and(|(n, _)| header::has_prefix(n, "content-"))
+        };
+        if part.transfer_encoding == "base64" || lines(part.body).any(is_mime) {
+            let fault =
+                if has_boundary { "never uses the boundary it names" } else { "names no boundary" };
+            return Err(Rejection::malformed(format!("{} {fault}", part.description())));
+        }
+        self.changes.note("a multipart with no parts is read as plain text");
+        part.content_type.value = "text/plain".into();
+        Ok(())
+    }
+
+    /// No reader shows a preamble or an epilogue. Most say only that the message is MIME.
+    fn leave_out(&mut self, text: &[u8], place: Place) {
+        let text = text.trim_ascii();
+        let is_notice = text.len() < 300 && memchr::memmem::find(text, b"MIME").is_some();
+        if !text.is_empty() && !is_notice {
+            self.note(place, "text outside the MIME boundaries is left out");
+        }
+    }
+
+    fn note(&mut self, place: Place, change: &str) {
+        if !place.is_forwarded {
+            self.changes.note(change);
+        }
+    }
+}
+
+/// RFC 2045, 5.2, but a named file with no type, as scripts send it, is not taken for text.
+fn default_type(part: &Part, place: Place) -> &'static str {
+    match part.file_name(Unlabelled::default()) {
+        _ if place.in_digest => "message/rfc822",
+        Some(name) => mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream"),
+        None => "text/plain",
+    }
+}

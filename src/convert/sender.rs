@@ -1,0 +1,98 @@
+//! Chooses From and Reply-To: rewrites senders by rule, and holds a user to the allowed ones.
+
+use std::collections::HashSet;
+
+use super::charset::Unlabelled;
+use super::header::Header;
+use super::rules::{configured_sender, matches};
+use super::{Changes, Envelope, MailRules, Rejection, Rules, address, quoted};
+use crate::bird::wire::Mailbox;
+
+const MAX_REPLY_TO: usize = 25;
+
+pub fn choose(
+    envelope: &Envelope,
+    header: &Header,
+    unlabelled: Unlabelled,
+    rules: &Rules,
+    changes: &mut Changes,
+) -> Result<(Mailbox, Vec<Mailbox>), Rejection> {
+    let author = author(address::mailboxes(header, "From", unlabelled), changes);
+    let original = author.as_ref().map_or(&envelope.mail_from, |author| &author.email);
+    let (chosen, claimed) = [original, &envelope.mail_from]
+        .into_iter()
+        .find_map(|claimed| Some((sender_for(claimed, rules.mail)?, claimed)))
+        .or_else(|| Some((configured_sender(rules.mail.default_from.as_ref()?)?, original)))
+        .ok_or_else(|| no_sender(original))?;
+    let allowed = rules.allowed_from;
+    if !allowed.is_empty() && !allowed.iter().any(|pattern| matches(pattern, &chosen.email)) {
+        let reason = format!("this user may not send from {}", quoted(&chosen.email));
+        return Err(Rejection { code: 550, status: "5.7.1", reason });
+    }
+    if author.is_none() {
+        changes.note(format!("there is no From: it is {}", quoted(&chosen.email)));
+    } else if chosen.email != *original {
+        changes.note(format!("the sender {} is {}", quoted(original), quoted(&chosen.email)));
+    }
+
+    // `From: Backup Job` is a name with no address.
+    let only_name = Some(original).filter(|text| text.contains(' ') && !text.contains('@'));
+    let name = author.as_ref().and_then(|author| author.name.as_ref().or(only_name));
+    let name = name.map(String::as_str);
+    let mut reply_to = reply_to(header, unlabelled, changes);
+    let replaced = address::usable(claimed).filter(|old| !old.eq_ignore_ascii_case(&chosen.email));
+    if let Some(replaced) = replaced.filter(|_| reply_to.is_empty()) {
+        changes.note(format!("replies go to the original sender {}", quoted(&replaced)));
+        reply_to.push(address::named(replaced, name, changes));
+    }
+    Ok((address::named(chosen.email, chosen.name.as_deref().or(name), changes), reply_to))
+}
+
+/// The first mailbox with a domain. What comes before it is a name with an unquoted comma.
+fn author(mut all: Vec<Mailbox>, changes: &mut Changes) -> Option<Mailbox> {
+    let has_domain = |mailbox: &Mailbox| mailbox.email.contains('@');
+    if all.iter().filter(|mailbox| has_domain(mailbox)).count() > 1 {
+        changes.note("only the first of several From addresses is used");
+    }
+    all.truncate(all.iter().position(has_domain).unwrap_or(0) + 1);
+    let mut author = all.pop()?;
+    if let Some(name) = &mut author.name {
+        let words: Vec<_> = all.iter().map(|word| word.email.as_str()).chain([&**name]).collect();
+        *name = super::words::one_line(&words.join(", "));
+    }
+    Some(author)
+}
+
+/// The first matching rule's sender, else the claimed one if Bird can use it.
+fn sender_for(claimed: &str, mail: &MailRules) -> Option<Mailbox> {
+    match mail.sender_rule.iter().find(|rule| matches(&rule.pattern, claimed)) {
+        Some(rule) => configured_sender(&rule.from),
+        None => address::usable(claimed).map(|email| Mailbox { email, name: None }),
+    }
+}
+
+fn no_sender(original: &str) -> Rejection {
+    let fault = match original {
+        "" => "the message names no sender".into(),
+        _ => format!("the sender {} is not a full address", quoted(original)),
+    };
+    let reason = format!("{fault}; set mail.default_from or add a mail.sender_rule");
+    Rejection { code: 550, status: "5.1.7", reason }
+}
+
+fn reply_to(header: &Header, unlabelled: Unlabelled, changes: &mut Changes) -> Vec<Mailbox> {
+    let mut seen = HashSet::new();
+    let mut list = Vec::new();
+    for Mailbox { email, name } in address::mailboxes(header, "Reply-To", unlabelled) {
+        match address::usable(&email) {
+            None => changes.note(format!("the unusable Reply-To {} is left out", quoted(&email))),
+            Some(email) if !seen.insert(email.to_lowercase()) => {}
+            Some(_) if list.len() == MAX_REPLY_TO => {
+                changes.note(format!("Reply-To is cut to Bird's {MAX_REPLY_TO} addresses"));
+                break;
+            }
+            Some(email) => list.push(address::named(email, name.as_deref(), changes)),
+        }
+    }
+    list
+}

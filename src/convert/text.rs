@@ -1,0 +1,93 @@
+//! One text part as its reader sees it: decoded, with LF line ends and flowed lines joined.
+
+use super::charset::{self, Unlabelled};
+use super::header::{lines, without_line_end};
+use super::mime::Part;
+
+pub struct Text {
+    pub is_html: bool,
+    pub shown: String,
+    /// Some bytes were not in the charset.
+    pub is_damaged: bool,
+    /// The text before decoding, where `shown` depends on the config or has lost something.
+    undecoded: Option<Vec<u8>>,
+}
+
+impl Text {
+    pub fn read(part: &Part, bytes: &[u8], unlabelled: Unlabelled) -> Self {
+        let label = part.content_type.token("charset").filter(|label| charset::is_known(label));
+        let decoded = match &label {
+            Some(label) => charset::labelled(label, bytes),
+            None => unlabelled.body(bytes),
+        };
+        let is_changed = decoded.as_bytes() != bytes;
+        let is_damaged = is_changed && decoded.contains(char::REPLACEMENT_CHARACTER);
+        let shown = String::from_utf8(tidy(part, decoded.as_bytes()))
+            .expect("tidying moves only ASCII and whole characters");
+        let undecoded = (is_damaged || is_changed && label.is_none()).then(|| tidy(part, bytes));
+        Self { is_html: part.media_type() == "text/html", shown, is_damaged, undecoded }
+    }
+
+    /// What the digest covers.
+    pub fn canonical(&self) -> &[u8] {
+        self.undecoded.as_deref().unwrap_or(self.shown.as_bytes())
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.shown.trim_start().is_empty()
+    }
+}
+
+fn tidy(part: &Part, text: &[u8]) -> Vec<u8> {
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    // An inline PGP signature covers the lines as they were sent (RFC 3676, 4.6).
+    if part.media_type() == "text/plain"
+        && part.content_type.is("format", "flowed")
+        && memchr::memmem::find(text, b"-----BEGIN PGP ").is_none()
+    {
+        return unflow(text, part.content_type.is("delsp", "yes"));
+    }
+    with_lf(text)
+}
+
+pub fn with_lf(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    let mut start = 0;
+    for at in memchr::memchr_iter(b'\r', text) {
+        if text.get(at + 1) == Some(&b'\n') {
+            out.extend_from_slice(&text[start..at]);
+            start = at + 1;
+        }
+    }
+    out.extend_from_slice(&text[start..]);
+    out
+}
+
+/// RFC 3676, 4.2. Bird cannot label text as flowed, so each paragraph becomes one line.
+fn unflow(text: &[u8], delete_space: bool) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    let mut open_depth = None;
+    for whole in lines(text) {
+        let line = without_line_end(whole);
+        let depth = line.iter().take_while(|byte| **byte == b'>').count();
+        let (quotes, content) = line.split_at(depth);
+        let content = content.strip_prefix(b" ").unwrap_or(content);
+        let is_signature = content == b"-- ";
+        if open_depth != Some(depth) || is_signature {
+            if open_depth.is_some() {
+                out.push(b'\n');
+            }
+            out.extend_from_slice(quotes);
+            if depth > 0 && !content.is_empty() {
+                out.push(b' ');
+            }
+        }
+        let flows = content.ends_with(b" ") && !is_signature;
+        out.extend_from_slice(&content[..content.len() - usize::from(flows && delete_space)]);
+        open_depth = flows.then_some(depth);
+        if !flows && whole.ends_with(b"\n") {
+            out.push(b'\n');
+        }
+    }
+    out
+}

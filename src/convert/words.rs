@@ -1,0 +1,95 @@
+//! The text of header fields: encoded words (RFC 2047), and keeping a value on one line.
+//!
+//! mail-parser decodes each word alone, which breaks the characters that JavaMail and .NET cut
+//! between two words, so adjacent words are joined here first.
+
+use mail_parser::parsers::MessageStream;
+
+use super::charset;
+
+pub enum Piece<'a> {
+    Plain(&'a str),
+    /// A run of encoded words.
+    Decoded(String),
+}
+
+struct Word<'a> {
+    label: &'a str,
+    bytes: Vec<u8>,
+    length: usize,
+}
+
+fn word(text: &str) -> Option<Word<'_>> {
+    let mut sections = text.strip_prefix("=?")?.splitn(4, '?');
+    let (label, encoding, payload) = (sections.next()?, sections.next()?, sections.next()?);
+    if !sections.next()?.starts_with('=') || label.is_empty() || label.contains(' ') {
+        return None;
+    }
+    let bytes = match encoding {
+        "b" | "B" => super::transfer::base64(payload.as_bytes())?,
+        "q" | "Q" => {
+            MessageStream::new(format!("{payload}?=").as_bytes()).decode_quoted_printable_word()?
+        }
+        _ => return None,
+    };
+    let length = label.len() + payload.len() + "=??Q??=".len();
+    // RFC 2231, 5: a language may follow the charset.
+    Some(Word { label: label.split('*').next()?, bytes, length })
+}
+
+pub fn pieces(text: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    let (mut done, mut searched) = (0, 0);
+    while let Some(start) = text[searched..].find("=?").map(|at| searched + at) {
+        let Some(mut run) = word(&text[start..]) else {
+            searched = start + 2;
+            continue;
+        };
+        pieces.push(Piece::Plain(&text[done..start]));
+        done = start + run.length;
+        let mut decoded = String::new();
+        loop {
+            let rest = text[done..].trim_ascii_start();
+            let Some(next) = word(rest) else { break };
+            done = text.len() - rest.len() + next.length;
+            // Each ISO-2022 word is whole, and two escapes in a row would be an error.
+            if next.label.eq_ignore_ascii_case(run.label) && !next.bytes.starts_with(b"\x1b") {
+                run.bytes.extend(next.bytes);
+            } else {
+                decoded += &charset::labelled(run.label, &run.bytes);
+                run = next;
+            }
+        }
+        decoded += &charset::labelled(run.label, &run.bytes);
+        pieces.push(Piece::Decoded(decoded));
+        searched = done;
+    }
+    pieces.push(Piece::Plain(&text[done..]));
+    pieces
+}
+
+pub fn decode(text: &str) -> String {
+    let mut decoded = String::with_capacity(text.len());
+    for piece in pieces(text) {
+        match piece {
+            Piece::Plain(text) => decoded += text,
+            Piece::Decoded(text) => decoded += &text,
+        }
+    }
+    decoded
+}
+
+/// Trims, and puts a space for each run of line breaks and other control characters.
+pub fn one_line(text: &str) -> String {
+    let breaks = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+    let text = text.trim_matches(|c: char| breaks(c) || c.is_whitespace());
+    text.split(breaks).filter(|run| !run.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// The first `chars` characters.
+pub fn cut(text: &str, chars: usize) -> &str {
+    if text.len() <= chars {
+        return text;
+    }
+    text.char_indices().nth(chars).map_or(text, |(at, _)| &text[..at])
+}
