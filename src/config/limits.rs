@@ -5,9 +5,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-const MAX_MESSAGE_BYTES: usize = 20_000_000;
+use crate::convert::{MAX_ENVELOPE_RECIPIENTS, MAX_MESSAGE_BYTES};
 
-pub(super) const MAX_RECIPIENTS: usize = 1000;
 const UNTRUSTED_CONNECTIONS_PER_ADDRESS: usize = 250;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -32,8 +31,8 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            max_message_size: ByteSize::b(MAX_MESSAGE_BYTES as u64),
-            max_recipients: MAX_RECIPIENTS,
+            max_message_size: ByteSize::b(MAX_MESSAGE_BYTES),
+            max_recipients: MAX_ENVELOPE_RECIPIENTS,
             max_connections: 10_000,
             max_connections_per_address: None,
             max_errors: 20,

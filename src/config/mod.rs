@@ -1,19 +1,24 @@
-//! The configuration file: its keys and their defaults.
+//! The configuration file: its keys, their defaults, and the mistakes that can be made in it.
 
+mod file;
 mod limits;
+mod listener;
+mod mistake;
+mod tables;
+mod validate;
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use bytesize::ByteSize;
-use ipnet::IpNet;
 use serde::Deserialize;
 
 pub use self::limits::Limits;
+pub use self::listener::{Auth, Listener, OnExhausted, Tls, User};
+pub use self::tables::{Api, Cluster, Http, Log, LogFormat, LogLevel, Notices, Spool};
+pub use self::validate::check_base_url;
 use crate::convert::{MailRules, Rules, SendOptions};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Read when no file is named, if it exists.
+pub const SYSTEM_FILE: &str = "/etc/bird-relay/bird-relay.toml";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -54,10 +59,22 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Reads and validates `path`, else the system's file, else gives the defaults. Reads none of
+    /// the files that the config names. If the file cannot be read, the cause is an `io::Error`.
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(path) = path else { return Ok(Self::default()) };
-        let config = toml::from_str(&std::fs::read_to_string(path)?)?;
-        Ok(Self { source: Some(path.to_owned()), ..config })
+        let system = Path::new(SYSTEM_FILE);
+        match path {
+            Some(path) => file::load(path),
+            // A file that is hidden from this user is not an absent one.
+            None if matches!(system.try_exists(), Ok(false)) => Ok(Self::default()),
+            None => file::load(system),
+        }
+    }
+
+    /// `FILE:LINE: KEY` for a key such as `listener[0].certificate`, to put in front of a mistake
+    /// that shows only when the value is used.
+    pub fn place(&self, key: &str) -> String {
+        file::place(self.source.as_deref(), key)
     }
 
     /// The rules for mail from `user` on `listener`.
@@ -86,236 +103,4 @@ impl std::fmt::Debug for Secret {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("(secret)")
     }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Api {
-    pub base_url: Option<String>,
-    pub key_file: Option<PathBuf>,
-    pub batch: bool,
-    #[serde(with = "humantime_serde")]
-    pub verdict_wait: Duration,
-    /// Units of `email_send` that each window leaves to the organisation's other senders.
-    pub quota_reserve: u64,
-    /// Requests under way at once.
-    pub concurrency: usize,
-    /// Time for Bird's answer. A large request gets more, for its upload.
-    #[serde(with = "humantime_serde")]
-    pub timeout: Duration,
-}
-
-impl Default for Api {
-    fn default() -> Self {
-        Self {
-            base_url: None,
-            key_file: None,
-            batch: false,
-            verdict_wait: Duration::from_secs(2),
-            quota_reserve: 0,
-            concurrency: 32,
-            timeout: Duration::from_secs(30),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Spool {
-    pub path: PathBuf,
-    pub max_bytes: ByteSize,
-    pub max_messages: u64,
-    pub max_bytes_per_principal: Option<ByteSize>,
-    pub max_messages_per_principal: Option<u64>,
-    pub min_free: ByteSize,
-    #[serde(with = "humantime_serde")]
-    pub expire_after: Duration,
-    #[serde(with = "humantime_serde")]
-    pub keep_failed: Duration,
-    /// How many finished requests `queue show` remembers, for a week at most.
-    pub history: u64,
-}
-
-impl Default for Spool {
-    fn default() -> Self {
-        Self {
-            path: "spool".into(),
-            max_bytes: ByteSize::gib(10),
-            max_messages: 2_000_000,
-            max_bytes_per_principal: None,
-            max_messages_per_principal: None,
-            min_free: ByteSize::mib(256),
-            expire_after: 5 * DAY,
-            keep_failed: 7 * DAY,
-            history: 50_000,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Http {
-    /// Unset: 127.0.0.1:9025, if that port is free.
-    pub address: Option<SocketAddr>,
-    pub token: Option<Secret>,
-    /// Names by which the page may be reached, besides its address and `localhost`.
-    pub hosts: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogLevel {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Log {
-    pub format: LogFormat,
-    pub level: LogLevel,
-}
-
-/// Who is told of mail that fails after it was kept.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Notices {
-    pub from: String,
-    pub postmaster: String,
-    /// Also tell the envelope's sender.
-    #[serde(default)]
-    pub sender: bool,
-    /// The least time between two notices to one address; failures in between make a digest.
-    #[serde(default = "Notices::default_interval", with = "humantime_serde")]
-    pub interval: Duration,
-}
-
-impl Notices {
-    fn default_interval() -> Duration {
-        Duration::from_secs(15 * 60)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Cluster {
-    pub redis_url: Secret,
-    #[serde(default = "Cluster::default_prefix")]
-    pub prefix: String,
-    /// How the peers list this relay. Unset: the host's name.
-    pub name: Option<String>,
-    /// How long the others wait for a silent relay before they take over the mail that it holds.
-    #[serde(default = "Cluster::default_lease", with = "humantime_serde")]
-    pub lease: Duration,
-}
-
-impl Cluster {
-    fn default_prefix() -> String {
-        "bird-relay".into()
-    }
-
-    fn default_lease() -> Duration {
-        Duration::from_secs(60)
-    }
-}
-
-/// What happens to a message when the quota is exhausted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OnExhausted {
-    /// 452, but kept and drained.
-    #[default]
-    Hold,
-    /// 250, kept and drained.
-    Queue,
-    /// 452, and nothing kept.
-    Refuse,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Auth {
-    /// Trusted networks need no login.
-    #[default]
-    Optional,
-    Required,
-    /// Trusted networks may also give any login, and stay anonymous.
-    Any,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Tls {
-    None,
-    Starttls,
-    StarttlsRequired,
-    Implicit,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Listener {
-    pub address: SocketAddr,
-    pub hostname: Option<String>,
-    pub on_exhausted: OnExhausted,
-    pub auth: Auth,
-    pub trusted_networks: Vec<IpNet>,
-    pub allow_insecure_auth: bool,
-    /// Unset: `starttls` with a certificate, else `none`.
-    pub tls: Option<Tls>,
-    pub certificate: Option<PathBuf>,
-    pub private_key: Option<PathBuf>,
-    pub proxy_from: Vec<IpNet>,
-    pub allow_bare_lf_end: bool,
-    pub charset: Option<String>,
-    pub send: SendOptions,
-}
-
-impl Listener {
-    pub fn tls_mode(&self) -> Tls {
-        self.tls.unwrap_or(if self.certificate.is_some() { Tls::Starttls } else { Tls::None })
-    }
-}
-
-impl Default for Listener {
-    fn default() -> Self {
-        Self {
-            address: ([127, 0, 0, 1], 2525).into(),
-            hostname: None,
-            on_exhausted: OnExhausted::default(),
-            auth: Auth::default(),
-            trusted_networks: ["127.0.0.0/8", "::1/128"].iter().flat_map(|n| n.parse()).collect(),
-            allow_insecure_auth: false,
-            tls: None,
-            certificate: None,
-            private_key: None,
-            proxy_from: Vec::new(),
-            allow_bare_lf_end: false,
-            charset: None,
-            send: SendOptions::default(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct User {
-    pub name: String,
-    pub password_hash: Secret,
-    pub on_exhausted: Option<OnExhausted>,
-    #[serde(default)]
-    pub allowed_from: Vec<String>,
-    #[serde(default)]
-    pub send: SendOptions,
 }

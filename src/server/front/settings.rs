@@ -21,11 +21,11 @@ impl Settings {
     pub fn load(config: &Arc<Config>) -> anyhow::Result<Vec<Self>> {
         let users = users(config);
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let load = |listener: &Listener| {
+        let load = |(index, listener): (usize, &Listener)| {
             let acceptor = (listener.tls_mode() != Tls::None)
                 .then(|| super::tls::acceptor(listener))
                 .transpose()
-                .with_context(|| format!("listener {}", listener.address))?;
+                .with_context(|| config.place(&format!("listener[{index}].certificate")))?;
             Ok(Self {
                 config: config.clone(),
                 listener: Arc::new(listener.clone()),
@@ -34,7 +34,7 @@ impl Settings {
                 acceptor,
             })
         };
-        config.listener.iter().map(load).collect()
+        config.listener.iter().enumerate().map(load).collect()
     }
 
     /// The same listener, under the users and rules of a `config` that no longer names it.

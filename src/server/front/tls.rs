@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -32,17 +32,13 @@ pub fn load_certificate(listener: &Listener) -> anyhow::Result<Option<CertifiedK
         ),
         Err(_) => anyhow::bail!("private key {key_name} is damaged, or has a passphrase"),
     };
-    match CertifiedKey::from_der(chain, key, &*provider()?) {
+    match CertifiedKey::from_der(chain, key, &default_provider()) {
         Ok(certified) => Ok(Some(certified)),
         Err(Error::InconsistentKeys(_)) => Err(anyhow!(
             "private key {key_name} does not belong to the first certificate in {chain_name}"
         )),
         Err(error) => Err(anyhow!("cannot use {chain_name} with the key in {key_name}: {error}")),
     }
-}
-
-fn provider() -> anyhow::Result<Arc<CryptoProvider>> {
-    CryptoProvider::get_default().cloned().context("no TLS provider is installed")
 }
 
 fn read(path: &Path, what: &str) -> anyhow::Result<String> {
@@ -53,7 +49,7 @@ fn read(path: &Path, what: &str) -> anyhow::Result<String> {
 
 pub(super) fn acceptor(listener: &Listener) -> anyhow::Result<TlsAcceptor> {
     let certified = load_certificate(listener)?.context("TLS needs a certificate")?;
-    let config = ServerConfig::builder_with_provider(provider()?)
+    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));

@@ -1,0 +1,112 @@
+//! Words a mistake in the file, with its line and key. No value is ever quoted: a secret may have
+//! been pasted under any key.
+
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+/// The parsers' words for what they expected, and ours.
+const PLAINER: [(&str, &str); 10] = [
+    ("expected a duration", r#"expected a time in quotes, such as "30s", "15m" or "5d""#),
+    ("expected parsable string", SIZE),
+    ("expected an integer or string", SIZE),
+    ("expected integer overflow", SIZE),
+    ("invalid socket address syntax", ADDRESS),
+    ("expected socket address", ADDRESS),
+    ("expected a sequence", "expected a list, as in key = [\"...\"] or under a [[double]] heading"),
+    ("expected a boolean", "expected true or false, without quotes"),
+    ("expected struct", "expected a table, under a [single] heading"),
+    ("expected u", "expected a whole number, not negative and without quotes"),
+];
+const SIZE: &str = r#"expected a size such as "20MB" or "1GiB""#;
+const ADDRESS: &str = r#"expected an IP address and a port, such as "127.0.0.1:2525" or "[::]:25""#;
+
+pub(super) struct Mistake {
+    /// Such as `listener[1].trusted_networks[0]`.
+    pub key: String,
+    pub cause: String,
+}
+
+/// A file's name and text, in which keys can be found.
+pub(super) struct Source<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+}
+
+impl Source<'_> {
+    pub fn has(&self, key: &str) -> bool {
+        self.find(key).1
+    }
+
+    /// Where `key` starts, else its nearest table, and whether it is `key` itself.
+    fn find(&self, key: &str) -> (usize, bool) {
+        let Ok(root) = DeTable::parse(self.text) else { return (0, false) };
+        let root = DeValue::Table(root.into_inner());
+        let (mut value, mut offset, mut rest) = (&root, 0, key);
+        while !rest.is_empty() {
+            let next = match value {
+                DeValue::Array(items) => (rest.strip_prefix('[').and_then(|r| r.split_once(']')))
+                    .and_then(|(index, after)| {
+                        Some((items.get(index.parse::<usize>().ok()?)?, after))
+                    }),
+                // A key may have dots of its own, as an alias does.
+                DeValue::Table(table) => (table.iter())
+                    .filter_map(|(name, item)| Some((item, rest.strip_prefix(&**name.get_ref())?)))
+                    .filter(|(_, after)| after.is_empty() || after.starts_with(['.', '[']))
+                    .min_by_key(|(_, after)| after.len()),
+                _ => None,
+            };
+            let Some((item, after)) = next else { return (offset, false) };
+            (value, offset) = (item.get_ref(), item.span().start);
+            rest = after.strip_prefix('.').unwrap_or(after);
+        }
+        (offset, true)
+    }
+
+    /// `FILE:LINE`.
+    pub fn line(&self, offset: usize) -> String {
+        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}:{line}", self.path.display())
+    }
+
+    /// `FILE:LINE: KEY`.
+    pub fn place(&self, key: &str) -> String {
+        format!("{}: {}", self.line(self.find(key).0), shown(key))
+    }
+
+    pub fn syntax(&self, error: &toml::de::Error) -> String {
+        let offset = error.span().map_or(0, |span| span.start);
+        let start = self.text.get(..offset).and_then(|before| before.rfind('\n'));
+        let line = self.text[start.map_or(0, |at| at + 1)..].lines().next().unwrap_or_default();
+        let is_key = |word: &&str| {
+            !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || "_.".contains(c))
+        };
+        match line.split_once('=').map(|(key, _)| key.trim()).filter(is_key) {
+            Some(key) => format!("{}: {key}: {}", self.line(offset), error.message()),
+            None => format!("{}: {}", self.line(offset), error.message()),
+        }
+    }
+
+    /// An unknown or missing key, or a value of the wrong type.
+    pub fn shape(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> String {
+        let (key, message) = (error.path().to_string(), error.inner().message());
+        // serde puts what it found before this, and what it wanted after.
+        let cause = match message.rsplit_once(", expected ") {
+            Some((_, keys)) if message.starts_with("unknown field") => {
+                format!("unknown key; expected {keys}")
+            }
+            Some((_, wanted)) => format!("expected {wanted}"),
+            None => message.replace("missing field", "missing key"),
+        };
+        let plainer = PLAINER.iter().find(|(theirs, _)| cause.starts_with(theirs));
+        format!("{}: {}", self.place(&key), plainer.map_or(&*cause, |(_, ours)| ours))
+    }
+}
+
+/// A key without its indexes, which the line number makes needless.
+pub(super) fn shown(key: &str) -> String {
+    let mut pieces = key.split('[');
+    let mut shown = pieces.next().unwrap_or_default().to_owned();
+    shown.extend(pieces.map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after)));
+    shown.replace(char::is_control, "?")
+}

@@ -1,0 +1,155 @@
+//! The tables of the relay as a whole: `[api]`, `[spool]`, `[http]`, `[log]`, `[notices]` and
+//! `[cluster]`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use super::Secret;
+
+pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Api {
+    pub base_url: Option<String>,
+    pub key_file: Option<PathBuf>,
+    pub batch: bool,
+    #[serde(with = "humantime_serde")]
+    pub verdict_wait: Duration,
+    /// Units of `email_send` that each window leaves to the organisation's other senders.
+    pub quota_reserve: u64,
+    /// Requests under way at once.
+    pub concurrency: usize,
+    /// Time for Bird's answer. A large request gets more, for its upload.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        Self {
+            base_url: None,
+            key_file: None,
+            batch: false,
+            verdict_wait: Duration::from_secs(2),
+            quota_reserve: 0,
+            concurrency: 32,
+            timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spool {
+    pub path: PathBuf,
+    pub max_bytes: ByteSize,
+    pub max_messages: u64,
+    pub max_bytes_per_principal: Option<ByteSize>,
+    pub max_messages_per_principal: Option<u64>,
+    pub min_free: ByteSize,
+    #[serde(with = "humantime_serde")]
+    pub expire_after: Duration,
+    #[serde(with = "humantime_serde")]
+    pub keep_failed: Duration,
+    /// How many finished requests `queue show` remembers, for a week at most.
+    pub history: u64,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        Self {
+            path: "spool".into(),
+            max_bytes: ByteSize::gib(10),
+            max_messages: 2_000_000,
+            max_bytes_per_principal: None,
+            max_messages_per_principal: None,
+            min_free: ByteSize::mib(256),
+            expire_after: 5 * DAY,
+            keep_failed: 7 * DAY,
+            history: 50_000,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    /// Unset: 127.0.0.1:9025, if that port is free.
+    pub address: Option<SocketAddr>,
+    pub token: Option<Secret>,
+    /// Names by which the page may be reached, besides its address and `localhost`.
+    pub hosts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+}
+
+/// Who is told of mail that fails after it was kept.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Notices {
+    pub from: String,
+    pub postmaster: String,
+    /// Also tell the envelope's sender.
+    #[serde(default)]
+    pub sender: bool,
+    /// The least time between two notices to one address; failures in between make a digest.
+    #[serde(default = "Notices::default_interval", with = "humantime_serde")]
+    pub interval: Duration,
+}
+
+impl Notices {
+    fn default_interval() -> Duration {
+        Duration::from_secs(15 * 60)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cluster {
+    pub redis_url: Secret,
+    #[serde(default = "Cluster::default_prefix")]
+    pub prefix: String,
+    /// How the peers list this relay. Unset: the host's name.
+    pub name: Option<String>,
+    /// How long the others wait for a silent relay before they take over the mail that it holds.
+    #[serde(default = "Cluster::default_lease", with = "humantime_serde")]
+    pub lease: Duration,
+}
+
+impl Cluster {
+    fn default_prefix() -> String {
+        "bird-relay".into()
+    }
+
+    fn default_lease() -> Duration {
+        Duration::from_secs(60)
+    }
+}

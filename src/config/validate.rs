@@ -1,0 +1,272 @@
+//! Finds the mistakes that types cannot: values out of range, at odds with each other, or unsafe.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use argon2::{Algorithm, Params, PasswordHash, Version};
+use ipnet::IpNet;
+use redis::IntoConnectionInfo;
+use url::{Host, Url};
+
+use super::mistake::Mistake;
+use super::tables::DAY;
+use super::{Config, Limits, Listener, Tls, User};
+use crate::convert::is_address;
+
+const MOMENT: Duration = Duration::from_millis(1);
+/// Bounds that keep sums of times and instants from overflowing.
+const TIMEOUT: RangeInclusive<Duration> = MOMENT..=DAY;
+const AGES: Duration = Duration::from_secs(3650 * DAY.as_secs());
+/// In KiB. Each login that is being checked takes this much.
+const MAX_HASH_MEMORY: u32 = 256 * 1024;
+
+#[derive(Default)]
+struct Findings(Vec<Mistake>);
+
+impl Findings {
+    fn add(&mut self, key: impl Display, cause: impl Display) {
+        self.0.push(Mistake { key: key.to_string(), cause: cause.to_string() });
+    }
+
+    fn require(&mut self, holds: bool, key: impl Display, cause: impl Display) {
+        if !holds {
+            self.add(key, cause);
+        }
+    }
+
+    /// Takes a complaint about a key within `table`.
+    fn within(&mut self, table: &str, verdict: Result<(), (String, String)>) {
+        if let Err((key, cause)) = verdict {
+            self.add(format_args!("{table}.{key}"), cause);
+        }
+    }
+
+    fn positive(&mut self, key: &str, value: u64) {
+        self.require(value > 0, key, "must be more than 0");
+    }
+
+    fn number(&mut self, key: &str, value: u64, max: u64) {
+        self.require((1..=max).contains(&value), key, format_args!("must be from 1 to {max}"));
+    }
+
+    fn time(&mut self, key: &str, value: Duration, range: RangeInclusive<Duration>) {
+        let (min, max) = (humantime::format_duration(*range.start()), range.end().as_secs());
+        let max = match max / DAY.as_secs() {
+            0 => format!("{}m", max / 60),
+            days => format!("{days}d"),
+        };
+        self.require(range.contains(&value), key, format_args!("must be from {min} to {max}"));
+    }
+}
+
+pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
+    let mut found = Findings::default();
+    api_and_spool(config, &mut found);
+    services(config, &mut found);
+    limits(&config.limits, &mut found);
+    found.within("send", config.send.validate());
+    found.within("mail", config.mail.validate());
+    found.require(!config.listener.is_empty(), "listener", "at least one is needed");
+    let mut taken = Vec::new();
+    let listeners = config.listener.iter().enumerate();
+    let addresses = listeners.clone().map(|(i, l)| (format!("listener[{i}].address"), l.address));
+    for (key, address) in addresses.chain(config.http.address.map(|a| ("http.address".into(), a))) {
+        if let Some(other) = taken.iter().find(|&&other| overlap(address, other)) {
+            found.add(key, format_args!("this port is taken by the listener on {other}"));
+        }
+        taken.push(address);
+    }
+    for (index, each) in listeners {
+        listener(each, &format!("listener[{index}]"), &mut found);
+    }
+    let mut names = HashSet::new();
+    for (index, each) in config.user.iter().enumerate() {
+        let table = format!("user[{index}]");
+        found.require(
+            names.insert(&each.name),
+            format!("{table}.name"),
+            "another user has this name",
+        );
+        user(each, &table, &mut found);
+    }
+    found.0
+}
+
+/// Whether the API key may be sent to `text`. The cause does not quote it.
+pub fn check_base_url(text: &str) -> Result<(), &'static str> {
+    const EXPECTED: &str = r#"expected a URL such as "https://us1.platform.bird.com""#;
+    let url = Url::parse(text).map_err(|_| EXPECTED)?;
+    let on_loopback = match url.host().ok_or(EXPECTED)? {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    };
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        return Err("the URL may not have a login or a query");
+    }
+    match url.scheme() {
+        "https" => Ok(()),
+        "http" if on_loopback => Ok(()),
+        "http" => {
+            Err("plain http would expose the key and the mail; use https, except on loopback")
+        }
+        _ => Err(EXPECTED),
+    }
+}
+
+fn api_and_spool(Config { api, spool, .. }: &Config, found: &mut Findings) {
+    if let Some(Err(cause)) = api.base_url.as_deref().map(check_base_url) {
+        found.add("api.base_url", cause);
+    }
+    let name = api.key_file.as_ref().and_then(|path| path.to_str()).unwrap_or_default();
+    found.require(
+        !(name.starts_with("bk_") || name.starts_with("bm_")) || name.contains(['/', '.']),
+        "api.key_file",
+        "this looks like the key itself; put it in a file and name that, or set BIRD_API_KEY",
+    );
+    found.number("api.concurrency", api.concurrency as u64, 4096);
+    found.time("api.timeout", api.timeout, TIMEOUT);
+    // A client waits ten minutes for the reply to its message.
+    found.time("api.verdict_wait", api.verdict_wait, Duration::ZERO..=Duration::from_secs(300));
+
+    found.require(!spool.path.as_os_str().is_empty(), "spool.path", "must not be empty");
+    found.positive("spool.max_bytes", spool.max_bytes.as_u64());
+    found.positive("spool.max_messages", spool.max_messages);
+    if let Some(max) = spool.max_bytes_per_principal {
+        found.positive("spool.max_bytes_per_principal", max.as_u64());
+    }
+    if let Some(max) = spool.max_messages_per_principal {
+        found.positive("spool.max_messages_per_principal", max);
+    }
+    found.time("spool.expire_after", spool.expire_after, MOMENT..=AGES);
+    found.time("spool.keep_failed", spool.keep_failed, Duration::ZERO..=AGES);
+}
+
+fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings) {
+    match (&http.token, http.address) {
+        (Some(token), _) => found.require(is_word(&token.0), "http.token", NOT_A_WORD),
+        (None, Some(address)) => found.require(
+            address.ip().to_canonical().is_loopback(),
+            "http.address",
+            "the status page shows who mails whom; off loopback, set http.token",
+        ),
+        (None, None) => {}
+    }
+    for (index, host) in http.hosts.iter().enumerate() {
+        let is_name = is_word(host) && !host.contains('/');
+        found.require(is_name, format!("http.hosts[{index}]"), "expected a host name");
+    }
+    if let Some(notices) = notices {
+        for (key, address) in
+            [("notices.from", &notices.from), ("notices.postmaster", &notices.postmaster)]
+        {
+            found.require(is_address(address), key, "expected a bare address, with its domain");
+        }
+        found.time("notices.interval", notices.interval, Duration::ZERO..=AGES);
+    }
+    if let Some(cluster) = cluster {
+        found.require(
+            cluster.redis_url.0.as_str().into_connection_info().is_ok(),
+            "cluster.redis_url",
+            r#"expected a URL such as "redis://:PASSWORD@host:6379/0", or "rediss://..." for TLS"#,
+        );
+        found.require(is_word(&cluster.prefix), "cluster.prefix", NOT_A_WORD);
+        found.require(cluster.name.as_deref().is_none_or(is_word), "cluster.name", NOT_A_WORD);
+        found.time("cluster.lease", cluster.lease, TIMEOUT);
+    }
+}
+
+fn limits(limits: &Limits, found: &mut Findings) {
+    let most = Limits::default();
+    let size = limits.max_message_size.as_u64();
+    found.number("limits.max_message_size", size, most.max_message_size.as_u64());
+    found.number("limits.max_recipients", limits.max_recipients as u64, most.max_recipients as u64);
+    found.positive("limits.max_connections", limits.max_connections as u64);
+    if let Some(max) = limits.max_connections_per_address {
+        found.positive("limits.max_connections_per_address", max as u64);
+    }
+    found.positive("limits.max_errors", limits.max_errors.into());
+    found.positive("limits.max_failed_logins", limits.max_failed_logins.into());
+    found.time("limits.idle_timeout", limits.idle_timeout, TIMEOUT);
+    found.time("limits.total_timeout", limits.total_timeout, TIMEOUT);
+}
+
+fn listener(listener: &Listener, table: &str, found: &mut Findings) {
+    let key = |name: &str| format!("{table}.{name}");
+    found.within(&key("send"), listener.send.validate());
+    if listener.certificate.is_none() {
+        found.require(listener.tls_mode() == Tls::None, key("tls"), "TLS needs a certificate");
+        found.require(listener.private_key.is_none(), key("private_key"), "needs a certificate");
+    }
+    found.require(listener.hostname.as_deref().is_none_or(is_word), key("hostname"), NOT_A_WORD);
+    if let Some(label) = &listener.charset {
+        found.require(
+            encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).is_some(),
+            key("charset"),
+            r#"unknown charset; expected a name such as "windows-1252" or "shift_jis""#,
+        );
+    }
+    // A proxy is believed about its client's address, so it is as good as trusted.
+    for (name, networks) in
+        [("trusted_networks", &listener.trusted_networks), ("proxy_from", &listener.proxy_from)]
+    {
+        for (index, network) in networks.iter().enumerate() {
+            found.require(
+                !is_vast(network),
+                format!("{}[{index}]", key(name)),
+                "a network this wide makes an open relay; name your own networks",
+            );
+        }
+    }
+}
+
+fn user(user: &User, table: &str, found: &mut Findings) {
+    found.require(
+        !user.name.is_empty() && user.name.len() <= 255 && !user.name.contains(char::is_control),
+        format!("{table}.name"),
+        "must be 1 to 255 bytes, with no control character",
+    );
+    found.within(&format!("{table}.send"), user.send.validate());
+    for (index, pattern) in user.allowed_from.iter().enumerate() {
+        found.require(
+            pattern.contains('*') || is_address(pattern.trim()),
+            format!("{table}.allowed_from[{index}]"),
+            r#"expected an address, or a pattern such as "*@example.com""#,
+        );
+    }
+    let key = format!("{table}.password_hash");
+    match hash_parameters(&user.password_hash.0) {
+        Some(params) => {
+            found.require(params.m_cost() <= MAX_HASH_MEMORY, key, "takes over 256 MiB to check");
+        }
+        None => found.add(key, "not an argon2 hash; make one with `bird-relay hash-password`"),
+    }
+}
+
+fn hash_parameters(text: &str) -> Option<Params> {
+    let hash = PasswordHash::new(text).ok().filter(|hash| hash.hash.is_some())?;
+    Algorithm::try_from(hash.algorithm.as_str()).ok()?;
+    hash.version.map(Version::try_from).transpose().ok()?;
+    Params::try_from(&hash).ok()
+}
+
+const NOT_A_WORD: &str = "must be printable ASCII with no spaces, and not empty";
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Wider than the widest private network, 10.0.0.0/8 or fc00::/7.
+fn is_vast(network: &IpNet) -> bool {
+    network.prefix_len() < if network.addr().is_ipv4() { 8 } else { 7 }
+}
+
+/// Whether both cannot be bound. `[::]` takes IPv4 too.
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers =
+        |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    a.port() != 0 && a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
+}
