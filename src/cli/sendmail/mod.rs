@@ -1,0 +1,119 @@
+//! `bird-relay sendmail`: hands a message from standard input to the running relay, over SMTP.
+//! It has no queue of its own, so its exit status says whether the relay has the message.
+
+mod flags;
+mod message;
+mod relay;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::flags::Flags;
+use self::message::Message;
+
+/// The words are parsed apart, since a mistake in them has an exit status of its own.
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Args {
+    /// -t, -i, -f ADDRESS, -F NAME and the other flags of sendmail(1), then the recipients
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGUMENT")]
+    words: Vec<OsString>,
+}
+
+/// From sysexits.h.
+#[derive(Clone, Copy, Debug)]
+enum Status {
+    Usage = 64,
+    DataError = 65,
+    NoUser = 67,
+    Unavailable = 69,
+    IoError = 74,
+    TempFail = 75,
+    NoPermission = 77,
+    Config = 78,
+}
+
+#[derive(Debug)]
+struct Failure {
+    status: Status,
+    cause: String,
+}
+
+impl Status {
+    fn because(self, cause: impl Display) -> Failure {
+        Failure { status: self, cause: cause.to_string() }
+    }
+}
+
+pub fn run(global: &super::Global, Args { mut words }: Args) -> anyhow::Result<ExitCode> {
+    // clap has eaten a `--` that came first. Without it, a recipient could pass for a flag.
+    if std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--") {
+        words.insert(0, "--".into());
+    }
+    let words = words.iter().map(|word| word.to_string_lossy().into_owned());
+    let flags = match Flags::try_parse_from(words) {
+        Ok(flags) => flags,
+        Err(error) => {
+            error.print()?;
+            return Ok(ExitCode::from(if error.use_stderr() { Status::Usage as u8 } else { 0 }));
+        }
+    };
+    Ok(match send(global, &flags) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure { status, cause }) => {
+            complain(cause);
+            ExitCode::from(status as u8)
+        }
+    })
+}
+
+fn send(global: &super::Global, flags: &Flags) -> Result<(), Failure> {
+    let address = || relay::address(flags.config.as_deref().or(global.config.as_deref()));
+    match flags.mode.as_str() {
+        "m" => {}
+        "s" => return relay::converse(&address()?),
+        "p" => return Err(Status::Usage.because("`bird-relay queue list` shows the queue")),
+        _ => return Err(Status::Usage.because("of the -b modes, only -bm and -bs are supported")),
+    }
+    let mut recipients: Vec<_> =
+        flags.recipients.iter().flat_map(|word| message::addresses(word)).collect();
+    if recipients.is_empty() && !flags.recipients_from_headers {
+        return Err(Status::Usage.because("no recipient; name one, or use -t"));
+    }
+    let address = address()?;
+    let message = Message::read(std::io::stdin().lock(), flags.dot_ends_input())?;
+    if flags.recipients_from_headers {
+        recipients.extend(message.recipients());
+        if recipients.is_empty() {
+            return Err(Status::DataError.because("no recipient in To, Cc or Bcc"));
+        }
+    }
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let sender = match &flags.sender {
+        Some(given) => message::addresses(given).into_iter().next().unwrap_or_default(),
+        None => format!("{}@{host}", login_name()),
+    };
+    let data = message.complete(&sender, flags.full_name.as_deref(), &host);
+    relay::submit(&address, &sender, recipients, &data, flags.verbose)
+}
+
+/// PHP-FPM clears the environment, and a container may run as a user that has no entry.
+fn login_name() -> String {
+    let uid = rustix::process::getuid().as_raw().to_string();
+    let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let entry = users.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    (entry.and_then(|line| line.split(':').next()).map(str::to_owned))
+        .or_else(|| std::env::var("LOGNAME").ok())
+        .unwrap_or_else(|| "nobody".into())
+}
+
+/// A closed standard error must not cost the mail.
+fn complain(text: impl Display) {
+    for line in text.to_string().lines() {
+        let _ = writeln!(std::io::stderr(), "sendmail: {}", line.replace(char::is_control, "?"));
+    }
+}
