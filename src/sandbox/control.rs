@@ -1,0 +1,142 @@
+//! The routes under `/sandbox/`, with which a test looks inside the sandbox and steers it.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Query, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::ORIGIN;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::problem::Problem;
+use super::{Endpoint, Sandbox, Settings};
+
+pub fn routes() -> Router<Sandbox> {
+    Router::new()
+        .route("/sandbox/messages", get(messages))
+        .route("/sandbox/requests", get(requests))
+        .route("/sandbox/counters", get(counters))
+        .route("/sandbox/settings", get(settings).post(change_settings))
+        .route("/sandbox/faults", post(add_fault).delete(clear_faults))
+        .route("/sandbox/spend", post(spend))
+        .route("/sandbox/keys", delete(forget_keys))
+        .route("/sandbox/reset", post(reset))
+        .route_layer(from_fn(refuse_web_pages))
+}
+
+/// These routes take no key, so a page in the developer's browser must not be able to call them.
+async fn refuse_web_pages(request: Request, next: Next) -> Response {
+    if request.headers().contains_key(ORIGIN) {
+        return Problem::of_status(403).saying("Web pages may not call this.").into_response();
+    }
+    next.run(request).await
+}
+
+fn mistake(cause: impl ToString) -> Problem {
+    Problem::of_status(400).saying(cause)
+}
+
+/// Ignores Content-Type, which `curl -d` sets to a form's.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let value: Value = serde_json::from_slice(body).map_err(mistake)?;
+    serde_path_to_error::deserialize(value).map_err(mistake)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Since {
+    #[serde(default)]
+    after: u64,
+}
+
+async fn messages(State(sandbox): State<Sandbox>, Query(since): Query<Since>) -> Response {
+    #[derive(Serialize)]
+    struct Listed<'a> {
+        id: &'a str,
+        number: u64,
+        time: jiff::Timestamp,
+        batch: bool,
+        request: &'a RawValue,
+    }
+    let inbox = sandbox.inbox();
+    let listed = inbox.iter().rev().filter(|message| message.number > since.after).map(|m| {
+        Listed { id: &m.id, number: m.number, time: m.time, batch: m.in_batch, request: &m.request }
+    });
+    Json(listed.collect::<Vec<_>>()).into_response()
+}
+
+async fn requests(State(sandbox): State<Sandbox>) -> impl IntoResponse {
+    Json(sandbox.state.lock().journal.entries.clone())
+}
+
+async fn counters(State(sandbox): State<Sandbox>) -> impl IntoResponse {
+    Json(sandbox.state.lock().journal.counters.clone())
+}
+
+async fn settings(State(sandbox): State<Sandbox>) -> Json<Settings> {
+    Json(Settings::clone(&sandbox.state.lock().settings))
+}
+
+async fn change_settings(
+    State(sandbox): State<Sandbox>,
+    body: Bytes,
+) -> Result<Json<Settings>, Problem> {
+    let changes: Map<String, Value> = parse(&body)?;
+    let mut state = sandbox.state.lock();
+    let mut merged = serde_json::json!(*state.settings);
+    changes.into_iter().for_each(|(name, value)| merged[name] = value);
+    let settings: Settings = serde_path_to_error::deserialize(merged).map_err(mistake)?;
+    settings.check().map_err(mistake)?;
+    state.settings = Arc::new(settings.clone());
+    Ok(Json(settings))
+}
+
+async fn add_fault(State(sandbox): State<Sandbox>, body: Bytes) -> Result<StatusCode, Problem> {
+    sandbox.state.lock().faults.add(parse(&body)?).map_err(mistake)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn clear_faults(State(sandbox): State<Sandbox>) -> StatusCode {
+    sandbox.state.lock().faults = Default::default();
+    StatusCode::NO_CONTENT
+}
+
+/// Spends quota as another sender of the organisation would.
+async fn spend(State(sandbox): State<Sandbox>, body: Bytes) -> Result<Json<Value>, Problem> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Rival {
+        units: u64,
+        #[serde(default)]
+        endpoint: Endpoint,
+    }
+    let Rival { units, endpoint } = parse(&body)?;
+    let state = &mut *sandbox.state.lock();
+    let (spent, reading) = state.limiter.spend(endpoint, units, &state.settings);
+    let mut report = serde_json::json!(reading);
+    report["spent"] = spent.into();
+    Ok(Json(report))
+}
+
+async fn forget_keys(State(sandbox): State<Sandbox>) -> StatusCode {
+    sandbox.state.lock().keys = Default::default();
+    StatusCode::NO_CONTENT
+}
+
+/// Forgets everything but the settings.
+async fn reset(State(sandbox): State<Sandbox>) -> StatusCode {
+    let mut state = sandbox.state.lock();
+    state.inbox.clear();
+    state.limiter = Default::default();
+    state.keys = Default::default();
+    state.journal = Default::default();
+    state.faults = Default::default();
+    StatusCode::NO_CONTENT
+}

@@ -1,0 +1,166 @@
+//! What every API request goes through: faults, the key, the rate limit and the journal.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::header::RETRY_AFTER;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+
+use super::connection::Line;
+use super::faults::Kind;
+use super::problem::Problem;
+use super::{Endpoint, Sandbox, Settings, journal};
+
+pub const MAX_KEY_CHARACTERS: usize = 255;
+
+pub struct Exchange {
+    pub sandbox: Sandbox,
+    pub settings: Arc<Settings>,
+    pub headers: HeaderMap,
+    line: Option<Line>,
+}
+
+/// What an endpoint made of a request.
+pub struct Answer {
+    pub reply: Response,
+    pub replay: bool,
+    pub accepted: usize,
+}
+
+impl Answer {
+    pub fn of(reply: impl IntoResponse) -> Self {
+        Self { reply: reply.into_response(), replay: false, accepted: 0 }
+    }
+}
+
+impl FromRequestParts<Sandbox> for Exchange {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, sandbox: &Sandbox) -> Result<Self, Infallible> {
+        Ok(Self {
+            sandbox: sandbox.clone(),
+            settings: sandbox.state.lock().settings.clone(),
+            headers: parts.headers.clone(),
+            line: parts.extensions.remove::<ConnectInfo<Line>>().map(|info| info.0),
+        })
+    }
+}
+
+impl Exchange {
+    /// Runs `work` if the request is let through. It is told how long it is to take.
+    pub async fn run<Work>(
+        self,
+        endpoint: Endpoint,
+        work: impl FnOnce(Arc<Self>, Duration) -> Work + Send + 'static,
+    ) -> Response
+    where
+        Work: Future<Output = Answer> + Send,
+    {
+        let fault = self.sandbox.state.lock().faults.draw(endpoint);
+        let exchange = Arc::new(self);
+        let Some(fault) = fault else {
+            let (answer, window) = exchange.admit(endpoint, Duration::ZERO, work).await;
+            exchange.record(endpoint, &answer, window, true, None);
+            return answer.reply;
+        };
+        let kind = fault.kind;
+        let delay = Duration::from_millis(fault.ms.filter(|_| kind == Kind::Delay).unwrap_or(0));
+        let (before, after) =
+            if fault.accept { (Duration::ZERO, delay) } else { (delay, Duration::ZERO) };
+        let line = exchange.line.clone();
+        // In a task of its own, because Bird goes on with a request whose client has given up.
+        let reply = tokio::spawn(async move {
+            let (mut answer, mut window) = (Answer::of(StatusCode::NO_CONTENT), None);
+            if fault.accept || kind == Kind::Delay {
+                let ran = exchange.admit(endpoint, before, work).await;
+                (answer, window) = (ran.0, Some(ran.1));
+            }
+            let settings = &exchange.settings;
+            let (_, reading) = exchange.sandbox.state.lock().limiter.spend(endpoint, 0, settings);
+            if let Some(mut reply) = fault.reply() {
+                if fault.comes_from_bird() {
+                    reading.report(settings, reply.headers_mut());
+                }
+                answer.reply = reply;
+            }
+            let window = window.unwrap_or(reading.window);
+            let replied = !matches!(kind, Kind::Hang | Kind::Drop);
+            exchange.record(endpoint, &answer, window, replied, Some(fault.name()));
+            answer.reply
+        })
+        .await;
+        match kind {
+            Kind::Hang => std::future::pending().await,
+            Kind::Drop => line.iter().for_each(Line::cut),
+            _ => pause(after).await,
+        }
+        reply.unwrap_or_else(|_| Problem::of_status(500).into_response())
+    }
+
+    /// Gives the answer and the number of the window in which it was counted.
+    async fn admit<Work: Future<Output = Answer>>(
+        self: &Arc<Self>,
+        endpoint: Endpoint,
+        delay: Duration,
+        work: impl FnOnce(Arc<Self>, Duration) -> Work,
+    ) -> (Answer, u64) {
+        let settings = &self.settings;
+        let allowed = settings.authorise(&self.headers).and_then(|()| match endpoint {
+            Endpoint::Read if settings.reads_forbidden => Err(Problem::of_status(403)),
+            Endpoint::Batch if settings.batch_unavailable => Err(Problem::of_status(404)),
+            _ => Ok(()),
+        });
+        let cost = u64::from(allowed.is_ok());
+        let (granted, reading) = self.sandbox.state.lock().limiter.spend(endpoint, cost, settings);
+        let mut answer = match allowed {
+            Err(problem) => Answer::of(problem),
+            Ok(()) if granted == 0 => {
+                Answer::of(([(RETRY_AFTER, reading.reset)], Problem::of_status(429)))
+            }
+            Ok(()) => work(self.clone(), delay).await,
+        };
+        reading.report(settings, answer.reply.headers_mut());
+        if answer.replay {
+            let yes = axum::http::HeaderValue::from_static("true");
+            answer.reply.headers_mut().insert("idempotency-replay", yes);
+        }
+        (answer, reading.window)
+    }
+
+    pub fn idempotency_key(&self) -> Option<&[u8]> {
+        self.headers.get("idempotency-key").map(|key| key.as_bytes())
+    }
+
+    fn record(
+        &self,
+        endpoint: Endpoint,
+        answer: &Answer,
+        window: u64,
+        replied: bool,
+        fault: Option<&'static str>,
+    ) {
+        let key = self.idempotency_key().map(|key| &key[..key.len().min(MAX_KEY_CHARACTERS)]);
+        let entry = journal::Entry {
+            time: jiff::Timestamp::now(),
+            endpoint,
+            status: if replied { answer.reply.status().as_u16() } else { 0 },
+            key: key.map(|key| String::from_utf8_lossy(key).into_owned()),
+            replay: answer.replay,
+            window,
+            accepted: answer.accepted,
+            fault,
+        };
+        self.sandbox.state.lock().journal.record(entry, self.settings.remember);
+    }
+}
+
+/// With no delay this never yields, so a client that hangs up cannot cancel a request half done.
+pub async fn pause(delay: Duration) {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+}

@@ -1,0 +1,77 @@
+//! Idempotency keys. Only digests are kept, so that a million of them fit in under 100 MB.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use super::Endpoint;
+use super::inbox::Stamp;
+use super::problem::Problem;
+
+const LIFETIME_MS: i64 = 3 * 3600 * 1000;
+/// A refusal counts as one more key for each so many bytes of it.
+const BYTES_PER_KEY: usize = 100;
+
+/// A key, and the request that it came with.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    key: [u8; 16],
+    request: [u8; 8],
+}
+
+impl Claim {
+    pub fn new(key: &[u8], endpoint: Endpoint, body: &[u8]) -> Self {
+        let mut claim = Self { key: [0; 16], request: [0; 8] };
+        blake3::Hasher::new().update(key).finalize_xof().fill(&mut claim.key);
+        blake3::Hasher::new().update(body).finalize_xof().fill(&mut claim.request);
+        claim.request[0] ^= endpoint as u8;
+        claim
+    }
+}
+
+/// Enough to write the same reply again, given the same request.
+pub type Outcome = Result<Stamp, Box<Problem>>;
+
+#[derive(Default)]
+pub struct Keys {
+    running: HashMap<[u8; 16], [u8; 8]>,
+    finished: BTreeMap<[u8; 16], ([u8; 8], Outcome)>,
+    oldest_first: VecDeque<([u8; 16], i64)>,
+    weight: usize,
+}
+
+impl Keys {
+    /// Gives the earlier outcome, or else locks the key until [`Self::finish`].
+    pub fn begin(&mut self, claim: Claim) -> Result<Option<Outcome>, Problem> {
+        self.trim(usize::MAX);
+        match (self.finished.get(&claim.key), self.running.get(&claim.key)) {
+            (Some((request, outcome)), _) if *request == claim.request => Ok(Some(outcome.clone())),
+            (_, Some(request)) if *request == claim.request => Err(Problem::of_status(409)),
+            (None, None) => {
+                self.running.insert(claim.key, claim.request);
+                Ok(None)
+            }
+            _ => Err(Problem::key_reused()),
+        }
+    }
+
+    pub fn finish(&mut self, claim: Claim, outcome: Outcome, most: usize) {
+        if self.running.remove(&claim.key).is_some() {
+            self.weight += weight(&outcome);
+            self.finished.insert(claim.key, (claim.request, outcome));
+            self.oldest_first.push_back((claim.key, jiff::Timestamp::now().as_millisecond()));
+            self.trim(most);
+        }
+    }
+
+    fn trim(&mut self, most: usize) {
+        let expired = jiff::Timestamp::now().as_millisecond() - LIFETIME_MS;
+        while let Some((key, _)) =
+            self.oldest_first.pop_front_if(|(_, time)| *time < expired || self.weight > most)
+        {
+            self.weight -= self.finished.remove(&key).map_or(0, |(_, outcome)| weight(&outcome));
+        }
+    }
+}
+
+fn weight(outcome: &Outcome) -> usize {
+    1 + outcome.as_ref().err().map_or(0, |problem| problem.bytes() / BYTES_PER_KEY)
+}

@@ -1,0 +1,88 @@
+//! Fixed rate-limit windows, and the headers that report them.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use axum::http::{HeaderMap, HeaderValue};
+
+use super::{Endpoint, HeaderMode, Settings};
+
+#[derive(Default)]
+pub struct Limiter {
+    windows: [Window; 3],
+}
+
+#[derive(Default)]
+struct Window {
+    ends: Option<Instant>,
+    number: u64,
+    spent: u64,
+}
+
+/// The state of one policy at one moment.
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Reading {
+    pub policy: &'static str,
+    pub quota: u64,
+    pub remaining: u64,
+    /// Seconds until the window ends, rounded up.
+    pub reset: u64,
+    /// Counts the windows in which there was a request, from 1.
+    pub window: u64,
+}
+
+impl Limiter {
+    /// Spends up to `units`, and says how many there were to spend.
+    pub fn spend(&mut self, endpoint: Endpoint, units: u64, settings: &Settings) -> (u64, Reading) {
+        let (policy, quota) = match endpoint {
+            Endpoint::Send => ("email_send", settings.quota),
+            Endpoint::Batch => ("email_batch", settings.batch_quota),
+            Endpoint::Read => ("api_read", settings.read_quota),
+        };
+        let window = &mut self.windows[endpoint as usize];
+        let now = Instant::now();
+        let ends = window.ends.filter(|ends| now < *ends).unwrap_or_else(|| {
+            window.number += 1;
+            window.spent = 0;
+            *window.ends.insert(now + length_from_now(settings))
+        });
+        let granted = units.min(quota.saturating_sub(window.spent));
+        window.spent += granted;
+        let reading = Reading {
+            policy,
+            quota,
+            remaining: quota.saturating_sub(window.spent),
+            reset: (ends - now).as_secs_f64().ceil() as u64,
+            window: window.number,
+        };
+        (granted, reading)
+    }
+}
+
+fn length_from_now(settings: &Settings) -> Duration {
+    let length = Duration::from_secs(settings.window.max(1));
+    if !settings.aligned {
+        return length;
+    }
+    let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    length - Duration::from_nanos((clock.as_nanos() % length.as_nanos()) as u64)
+}
+
+impl Reading {
+    pub fn report(&self, settings: &Settings, headers: &mut HeaderMap) {
+        let Self { policy, quota, remaining, reset, .. } = self;
+        let (limit, state) = match settings.headers {
+            HeaderMode::Missing => return,
+            HeaderMode::Normal => (
+                format!("\"{policy}\";q={quota};w={}", settings.window),
+                format!("\"{policy}\";r={remaining};t={reset}"),
+            ),
+            // One is no structured field at all; the other is one, with values of the wrong type.
+            HeaderMode::Malformed => {
+                (format!("\"{policy};q=;w"), format!("\"{policy}\";r=none;t=\"soon\""))
+            }
+        };
+        for (name, value) in [("ratelimit-policy", limit), ("ratelimit", state)] {
+            headers.insert(name, HeaderValue::try_from(value).expect("printable ASCII"));
+        }
+    }
+}

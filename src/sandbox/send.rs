@@ -1,0 +1,162 @@
+//! `POST /v1/email/messages` and `POST /v1/email/batches`.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, HttpBody};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::exchange::{Answer, Exchange, MAX_KEY_CHARACTERS, pause};
+use super::idempotency::Claim;
+use super::inbox::Stamp;
+use super::problem::Problem;
+use super::{Endpoint, Mail, Received, Settings, reads, schema, terminal};
+
+/// JSON may spell a character in six bytes, so a single request has more room than its message.
+const MAX_SINGLE_BYTES: usize = 26_000_000;
+const MAX_BATCH_BYTES: usize = 20_000_000;
+
+pub async fn single(exchange: Exchange, body: Body) -> Response {
+    let body = read(body, MAX_SINGLE_BYTES).await;
+    exchange
+        .run(Endpoint::Send, |exchange, delay| send(exchange, Endpoint::Send, body, delay))
+        .await
+}
+
+pub async fn batch(exchange: Exchange, body: Body) -> Response {
+    let body = read(body, MAX_BATCH_BYTES).await;
+    let endpoint = Endpoint::Batch;
+    exchange.run(endpoint, move |exchange, delay| send(exchange, endpoint, body, delay)).await
+}
+
+/// Reads on for a while past the limit, so that a client that is still writing sees its 413.
+async fn read(mut body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::with_capacity(body.size_hint().lower().min(limit as u64) as usize);
+    let mut length = 0;
+    while length <= 2 * limit
+        && let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await
+    {
+        let frame = frame.map_err(|_| Problem::of_status(400).saying("The body was cut short."))?;
+        let data = frame.into_data().unwrap_or_default();
+        length += data.len();
+        if length <= limit {
+            bytes.extend_from_slice(&data);
+        }
+    }
+    if length <= limit { Ok(bytes) } else { Err(Problem::of_status(413)) }
+}
+
+async fn send(
+    exchange: Arc<Exchange>,
+    endpoint: Endpoint,
+    body: Result<Vec<u8>, Problem>,
+    delay: Duration,
+) -> Answer {
+    match body {
+        Ok(body) => once(&exchange, endpoint, &body, delay).await.unwrap_or_else(Answer::of),
+        Err(problem) => Answer::of(problem),
+    }
+}
+
+async fn once(
+    exchange: &Exchange,
+    endpoint: Endpoint,
+    body: &[u8],
+    delay: Duration,
+) -> Result<Answer, Problem> {
+    let Exchange { sandbox, settings, headers, .. } = exchange;
+    if !headers.get(CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"application/json")) {
+        return Err(Problem::of_status(400).saying("Content-Type must be application/json."));
+    }
+    let key = exchange.idempotency_key();
+    if key.is_some_and(|key| !(1..=MAX_KEY_CHARACTERS).contains(&key.len())) {
+        return Err(Problem::of_status(400).saying("Idempotency-Key must be 1-255 characters."));
+    }
+    let claim = key.map(|key| Claim::new(key, endpoint, body));
+    let earlier = claim.map_or(Ok(None), |claim| sandbox.state.lock().keys.begin(claim))?;
+    pause(delay).await;
+    if let Some(outcome) = earlier {
+        let reply = outcome.map_err(|problem| *problem).and_then(|stamp| {
+            let messages = stamped(stamp, endpoint, schema::read(endpoint, body, settings)?);
+            Ok(reply(endpoint, &messages))
+        });
+        return Ok(Answer { replay: true, ..Answer::of(reply) });
+    }
+
+    let checked = schema::read(endpoint, body, settings).and_then(|items| {
+        let mails = items.iter().map(|(mail, _)| mail);
+        check_account(mails, endpoint, settings).map(|()| items)
+    });
+    let mut state = sandbox.state.lock();
+    let stamp = state.inbox.stamp(checked.as_ref().map_or(0, Vec::len));
+    if let Some(claim) = claim {
+        let outcome = checked.as_ref().map(|_| stamp).map_err(|problem| problem.clone().into());
+        state.keys.finish(claim, outcome, settings.remember_keys);
+    }
+    let messages = stamped(stamp, endpoint, checked?);
+    for message in &messages {
+        state.journal.counters.messages += 1;
+        state.journal.counters.recipients += message.mail.recipients().count() as u64;
+        state.inbox.keep(message.clone(), settings);
+    }
+    drop(state);
+    if settings.print {
+        messages.iter().for_each(|message| terminal::show(message));
+    }
+    Ok(Answer { accepted: messages.len(), ..Answer::of(reply(endpoint, &messages)) })
+}
+
+/// The refusals that depend on the account, which a replay does not meet again.
+fn check_account<'a>(
+    mails: impl Iterator<Item = &'a Mail>,
+    endpoint: Endpoint,
+    settings: &Settings,
+) -> Result<(), Problem> {
+    let listed = |list: &[String], item: &str| list.iter().any(|x| x.eq_ignore_ascii_case(item));
+    for (index, mail) in mails.enumerate() {
+        let mut findings = schema::Findings::default();
+        findings.enter(endpoint, index, settings);
+        for (name, _) in mail.headers.iter().filter(|h| listed(&settings.refused_headers, &h.0)) {
+            findings.add(format_args!("headers.{name}"), "is reserved");
+        }
+        if !findings.details.is_empty() {
+            return Err(Problem::of_status(422).detailing(findings.details));
+        }
+        if !settings.verifies(mail.from.domain()) {
+            return Err(Problem::unverified(mail.from.domain(), findings.path("from.email")));
+        }
+        for (field, place, address) in mail.recipients() {
+            if (settings.strict && address.is_reserved())
+                || listed(&settings.refused_recipients, &address.email)
+            {
+                findings.add(format_args!("{field}[{place}].email"), "cannot be sent to");
+            }
+        }
+        if !findings.details.is_empty() {
+            return Err(Problem::undeliverable(findings.details));
+        }
+    }
+    Ok(())
+}
+
+fn stamped(stamp: Stamp, endpoint: Endpoint, items: Vec<schema::Item>) -> Vec<Arc<Received>> {
+    let in_batch = endpoint == Endpoint::Batch;
+    let items = items.into_iter().enumerate();
+    items.map(|(i, (mail, request))| stamp.receive(i, in_batch, mail, request).into()).collect()
+}
+
+fn reply(endpoint: Endpoint, messages: &[Arc<Received>]) -> Response {
+    if let (Endpoint::Send, [message]) = (endpoint, messages) {
+        return (StatusCode::ACCEPTED, Json(reads::View::accepted(message))).into_response();
+    }
+    let item =
+        |m: &Arc<Received>| json!({"id": m.id, "status": "accepted", "category": m.mail.category});
+    let data: Vec<_> = messages.iter().map(item).collect();
+    (StatusCode::ACCEPTED, Json(json!({ "data": data }))).into_response()
+}

@@ -1,0 +1,129 @@
+//! What the sandbox's account is like. All of it can be changed while the sandbox runs.
+
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use serde::{Deserialize, Serialize};
+
+use super::problem::Problem;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// Single sends in a window: the `email_send` policy.
+    pub quota: u64,
+    /// Batches in a window: the `email_batch` policy.
+    pub batch_quota: u64,
+    pub read_quota: u64,
+    /// In seconds.
+    pub window: u64,
+    /// Windows follow the clock, instead of starting at the first request.
+    pub aligned: bool,
+    pub headers: HeaderMode,
+    /// The only key that is taken. Unset: any well-formed key.
+    pub key: Option<String>,
+    /// Every request gets this status: 401, 402, 403 or 421.
+    pub revoked: Option<u16>,
+    /// The key may only send.
+    pub reads_forbidden: bool,
+    pub batch_unavailable: bool,
+    /// A refused batch says which of its items is at fault.
+    pub batch_index: bool,
+    /// Recipients at reserved domains are refused, as Bird refuses them.
+    pub strict: bool,
+    /// The verified sender domains. Empty: all that do not start with `unverified.`.
+    pub domains: Vec<String>,
+    pub refused_headers: Vec<String>,
+    pub refused_recipients: Vec<String>,
+    /// How many messages, and how many requests, are remembered.
+    pub remember: usize,
+    pub remember_bytes: u64,
+    pub remember_keys: usize,
+    /// Show each message on standard output as it arrives.
+    pub print: bool,
+}
+
+/// How replies carry `RateLimit` and `RateLimit-Policy`. The quota is enforced in every mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeaderMode {
+    Normal,
+    Missing,
+    Malformed,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            quota: 100,
+            batch_quota: 30,
+            read_quota: 1000,
+            window: 60,
+            aligned: false,
+            headers: HeaderMode::Normal,
+            key: None,
+            revoked: None,
+            reads_forbidden: false,
+            batch_unavailable: false,
+            batch_index: true,
+            strict: false,
+            domains: Vec::new(),
+            refused_headers: Vec::new(),
+            refused_recipients: Vec::new(),
+            remember: 10_000,
+            remember_bytes: 128 << 20,
+            remember_keys: 1_000_000,
+            print: false,
+        }
+    }
+}
+
+impl Settings {
+    /// Names the first value that is out of range.
+    pub fn check(&self) -> Result<(), &'static str> {
+        // RFC 9651 3.3.1: an integer has at most 15 digits.
+        if self.quota.max(self.batch_quota).max(self.read_quota) > 999_999_999_999_999 {
+            Err("a quota must have at most 15 digits")
+        } else if !(1..=86_400).contains(&self.window) {
+            Err("window must be from 1 to 86400 seconds")
+        } else if self.revoked.is_some_and(|status| ![401, 402, 403, 421].contains(&status)) {
+            Err("revoked must be 401, 402, 403, 421 or null")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn verifies(&self, domain: &str) -> bool {
+        if self.domains.is_empty() {
+            !domain.to_ascii_lowercase().starts_with("unverified.")
+        } else {
+            self.domains.iter().any(|verified| verified.eq_ignore_ascii_case(domain))
+        }
+    }
+
+    pub(super) fn authorise(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let key = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '))
+            .and_then(|(scheme, key)| scheme.eq_ignore_ascii_case("Bearer").then_some(key));
+        let known = |key: &str| self.key.as_ref().map_or_else(|| well_formed(key), |k| k == key);
+        if !key.is_some_and(known) {
+            return Err(Problem::of_status(401));
+        }
+        self.revoked.map_or(Ok(()), |status| Err(Problem::of_status(status)))
+    }
+}
+
+/// `bk_{region}_...` or `bm_{region}_...`, where a region is two letters and digits.
+fn well_formed(key: &str) -> bool {
+    let mut parts = key.splitn(3, '_');
+    let (Some("bk" | "bm"), Some(region), Some(secret)) =
+        (parts.next(), parts.next(), parts.next())
+    else {
+        return false;
+    };
+    let digits = region.trim_start_matches(|c: char| c.is_ascii_lowercase());
+    region.len() - digits.len() == 2
+        && !digits.is_empty()
+        && digits.bytes().all(|b| b.is_ascii_digit())
+        && !secret.is_empty()
+}
