@@ -2,6 +2,7 @@
 
 /// RFC 5321 allows 256 bytes; an international domain may be longer before it is encoded.
 const MAX_PATH: usize = 512;
+const ONE_ADDRESS: &str = "only one address may be given";
 
 /// Splits what follows `FROM:` or `TO:` into the address and the parameters.
 ///
@@ -10,6 +11,7 @@ const MAX_PATH: usize = 512;
 pub(super) fn split(argument: &[u8]) -> Result<(&str, &[u8]), &'static str> {
     let argument = argument.trim_ascii();
     let (address, parameters) = match opening_bracket(argument) {
+        Some(at) if is_list(&argument[..at]) => return Err(ONE_ADDRESS),
         Some(at) => bracketed(&argument[at..])?,
         None => {
             let space = unquoted(argument).find(|(_, byte)| byte.is_ascii_whitespace());
@@ -48,6 +50,12 @@ fn opening_bracket(argument: &[u8]) -> Option<usize> {
     (!is_parameter).then_some(at)
 }
 
+/// Whether a display name is really an earlier address, whose mail would be lost unnoticed.
+fn is_list(name: &[u8]) -> bool {
+    let mut rest = unquoted(name).map(|(_, byte)| byte).skip_while(|&byte| byte != b'@');
+    rest.any(|byte| byte == b',' || byte == b';')
+}
+
 /// The innermost of the brackets that open `text`, and what follows the outermost.
 fn bracketed(text: &[u8]) -> Result<(&[u8], &[u8]), &'static str> {
     let (mut depth, mut start, mut address) = (0, 0, None);
@@ -61,7 +69,8 @@ fn bracketed(text: &[u8]) -> Result<(&[u8], &[u8]), &'static str> {
                 }
             }
             _ if byte.is_ascii_whitespace() => {}
-            _ if address.is_some() => return Err("only one address may be given"),
+            _ if address.is_some() => return Err(ONE_ADDRESS),
+            b'<' if is_list(&text[start..at]) => return Err(ONE_ADDRESS),
             b'<' => (depth, start) = (depth + 1, at + 1),
             _ => {}
         }

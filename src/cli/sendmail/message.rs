@@ -2,10 +2,8 @@
 
 use std::io::{BufRead, Read};
 
-use mail_parser::{Addr, MessageParser};
-
 use super::{Failure, Status};
-use crate::config::Limits;
+use crate::convert::{MAX_MESSAGE_BYTES, implied_envelope};
 
 const RECIPIENTS: [&str; 3] = ["To", "Cc", "Bcc"];
 const RESENT_RECIPIENTS: [&str; 3] = ["Resent-To", "Resent-Cc", "Resent-Bcc"];
@@ -19,7 +17,7 @@ pub struct Message {
 
 impl Message {
     pub fn read(input: impl BufRead, dot_ends: bool) -> Result<Self, Failure> {
-        let max = Limits::default().max_message_size.as_u64();
+        let max = MAX_MESSAGE_BYTES;
         let mut input = input.take(max + 1);
         let mut message = Self { headers: Vec::new(), body: Vec::new() };
         let mut in_headers = true;
@@ -77,9 +75,9 @@ impl Message {
     }
 
     /// A message that is being sent on goes to its new recipients only (RFC 5322 3.6.6).
-    pub fn recipients(&self) -> Vec<String> {
+    pub fn recipients(&self) -> Result<Vec<String>, Failure> {
         let names = if self.has(&RESENT_RECIPIENTS) { &RESENT_RECIPIENTS } else { &RECIPIENTS };
-        self.values(names).flat_map(address_list).collect()
+        address_lists(self.values(names))
     }
 
     /// The bytes to send: without Bcc, and with the headers that local programs leave out.
@@ -123,25 +121,25 @@ fn is_mbox_separator(line: &[u8]) -> bool {
 }
 
 /// The addresses in one argument, which may be a list and have display names.
-pub fn addresses(argument: &str) -> Vec<String> {
+pub fn addresses(argument: &str) -> Result<Vec<String>, Failure> {
     match argument.trim() {
-        "" | "<>" => Vec::new(),
+        "" | "<>" => Ok(Vec::new()),
         list if list.contains([',', '<', '(']) || list.contains(char::is_control) => {
-            address_list(list.replace(char::is_control, " ").as_bytes())
+            address_lists([list.replace(char::is_control, " ").as_bytes()])
         }
-        address => vec![address.to_owned()],
+        address => Ok(vec![address.to_owned()]),
     }
 }
 
-fn address_list(value: &[u8]) -> Vec<String> {
-    let header = [b"To:", value.trim_ascii_end(), b"\r\n\r\n"].concat();
-    let parsed = MessageParser::new().parse_headers(&header);
-    let list = parsed.as_ref().and_then(|message| message.to());
-    list.into_iter().flat_map(|list| list.iter()).filter_map(address).collect()
-}
-
-/// mail-parser takes a local name such as `root`, with any comment, for a display name.
-fn address(entry: &Addr) -> Option<String> {
-    let text = entry.address().or_else(|| entry.name()?.split('(').next())?.trim();
-    (!text.is_empty()).then(|| text.to_owned())
+/// Reads the values of address headers as the relay will.
+fn address_lists<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<String>, Failure> {
+    let fields = values.into_iter().flat_map(|value| [b"To:", value.trim_ascii_end(), b"\r\n"]);
+    let header: Vec<u8> = fields.flatten().chain(b"\r\n").copied().collect();
+    let envelope = implied_envelope(&header).map_err(|e| Status::DataError.because(e.reason))?;
+    // A local name keeps its comment, as in `root (Cron Daemon)`.
+    let bare = |address: String| match address.split_once('(') {
+        Some((name, _)) if !name.contains(['@', '"']) => name.trim().to_owned(),
+        _ => address,
+    };
+    Ok(envelope.rcpt_to.into_iter().map(bare).filter(|address| !address.is_empty()).collect())
 }

@@ -79,22 +79,24 @@ fn send(global: &super::Global, flags: &Flags) -> Result<(), Failure> {
         "p" => return Err(Status::Usage.because("`bird-relay queue list` shows the queue")),
         _ => return Err(Status::Usage.because("of the -b modes, only -bm and -bs are supported")),
     }
-    let mut recipients: Vec<_> =
-        flags.recipients.iter().flat_map(|word| message::addresses(word)).collect();
+    let mut recipients = Vec::new();
+    for word in &flags.recipients {
+        recipients.extend(message::addresses(word)?);
+    }
     if recipients.is_empty() && !flags.recipients_from_headers {
         return Err(Status::Usage.because("no recipient; name one, or use -t"));
     }
     let address = address()?;
     let message = Message::read(std::io::stdin().lock(), flags.dot_ends_input())?;
     if flags.recipients_from_headers {
-        recipients.extend(message.recipients());
+        recipients.extend(message.recipients()?);
         if recipients.is_empty() {
             return Err(Status::DataError.because("no recipient in To, Cc or Bcc"));
         }
     }
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let sender = match &flags.sender {
-        Some(given) => message::addresses(given).into_iter().next().unwrap_or_default(),
+        Some(given) => message::addresses(given)?.into_iter().next().unwrap_or_default(),
         None => format!("{}@{host}", login_name()),
     };
     let data = message.complete(&sender, flags.full_name.as_deref(), &host);
