@@ -76,16 +76,8 @@ pub fn repository(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Needed before rustls is used.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, which tests do not need")]
-pub fn install_crypto() {
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 /// An HTTP client that uses no proxy and follows no redirect.
 pub fn http() -> reqwest::blocking::Client {
-    install_crypto();
     reqwest::blocking::Client::builder()
         .no_proxy()
         .tls_certs_only([])

@@ -18,8 +18,7 @@ const BOUND_CONFIG: &str = "bound.toml";
 /// A `[[user]]` table, to which more keys may be appended.
 pub fn user(name: &str, password: &str) -> String {
     let hashed = run_with_input(command(BINARY).arg("hash-password"), format!("{password}\n"));
-    let stdout = hashed.success().stdout;
-    let hash = stdout.split(['"', '\n', ' ']).find(|word| word.starts_with("$argon2")).unwrap();
+    let hash = hashed.success().stdout.trim().to_owned();
     format!("[[user]]\nname = {name:?}\npassword_hash = {hash:?}\n")
 }
 
@@ -40,6 +39,12 @@ impl RelayBuilder {
     /// Runs `serve` under another command, such as `["strace", "-f"]`.
     pub fn wrapper(mut self, words: &[&str]) -> Self {
         self.0.set_wrapper(words);
+        self
+    }
+
+    /// A flag for `serve`.
+    pub fn flag(mut self, flag: &'static str) -> Self {
+        self.0.serve.push(flag);
         self
     }
 
@@ -73,6 +78,7 @@ pub struct Relay {
     toml: String,
     env: Vec<(String, Option<OsString>)>,
     wrapper: Vec<String>,
+    serve: Vec<&'static str>,
     dir: TempDir,
 }
 
@@ -96,6 +102,7 @@ impl Relay {
             toml: toml.into(),
             env: vec![("BIRD_API_KEY".into(), Some(KEY.into()))],
             wrapper: Vec::new(),
+            serve: vec!["serve"],
             dir: tempfile::tempdir().unwrap(),
         };
         relay.write_config();
@@ -201,7 +208,7 @@ impl Relay {
         let mut words = wrapper.chain(DIES_WITH_PARENT).chain(shell);
         let mut serve = command(words.next().unwrap());
         serve.args(words);
-        let process = Process::start(&mut self.prepare(serve, &self.config_path(), &["serve"]));
+        let process = Process::start(&mut self.prepare(serve, &self.config_path(), &self.serve));
         let process = self.running.insert(process);
         process.wait_until("the relay has a process id", |_| {
             std::fs::read_to_string(&pid_file).ok().filter(|pid| pid.ends_with('\n'))
@@ -278,6 +285,11 @@ impl Relay {
         self.earlier_logs.clone() + &self.running.as_ref().map(Process::stderr).unwrap_or_default()
     }
 
+    /// Standard output, of this run.
+    pub fn stdout(&self) -> String {
+        self.running.as_ref().map(Process::stdout).unwrap_or_default()
+    }
+
     /// The log's lines that contain all these pieces.
     pub fn log_lines(&self, pieces: &[&str]) -> Vec<String> {
         let has_all = |line: &&str| pieces.iter().all(|piece| line.contains(piece));
@@ -306,6 +318,21 @@ impl Relay {
     #[track_caller]
     pub fn send(&self, mail: &Mail) -> Reply {
         self.smtp().send(mail)
+    }
+
+    /// The sorted subjects of all that the API got from a relay whose mail came from
+    /// [`Mail::new`]'s sender, once nothing more can follow. Stops the relay.
+    ///
+    /// A flow drains oldest first, so a last message pushes out whatever is still due, and
+    /// SIGTERM finishes the requests that are under way.
+    #[track_caller]
+    pub fn settle(&mut self, api: &Sandbox) -> Vec<String> {
+        let subject = format!("the last message {:x}", fastrand::u64(..));
+        let last = Mail::new(&subject);
+        eventually("the last message to be taken", || self.send(&last).code == 250);
+        api.wait_for_subject(&subject);
+        assert!(self.terminate().success());
+        api.subjects().into_iter().filter(|s| !s.starts_with("the last message ")).collect()
     }
 
     pub fn url(&self, path: &str) -> String {
