@@ -39,23 +39,7 @@ pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection>
             append(text.get_or_insert_default(), &remarks);
         }
     }
-    if let Some(whole) = html.take() {
-        html =
-            fits(&whole).then(|| links::rewrite(&whole, &mut files, changes)).filter(|h| fits(h));
-        if html.is_none() {
-            files.iter_mut().for_each(|file| file.inline_id = None);
-            let start = text.as_deref().filter(|text| fits(text)).map(str::to_owned);
-            if start.is_some() || text.is_none() {
-                let start = start.unwrap_or_else(|| html_to_text(&whole));
-                text = Some(preview(&start, MAX_BODY_CHARS - 200, "message.html", changes));
-            }
-            files.push(File::from_text("message.html", "text/html", whole));
-        }
-    }
-    if let Some(whole) = text.take_if(|text| !fits(text)) {
-        text = Some(preview(&whole, PREVIEW_BYTES, "message.txt", changes));
-        files.push(File::from_text("message.txt", "text/plain", whole));
-    }
+    attach_overflow(&mut text, &mut html, &mut files, changes);
     if text.is_none() && html.is_none() {
         changes.note("there is no body, and Bird needs one: it is \"(no body)\"");
         text = Some("(no body)".into());
@@ -73,8 +57,35 @@ pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection>
     Ok(Body { text, html, attachments: attachments.collect() })
 }
 
-fn fits(body: &str) -> bool {
-    body.len() <= MAX_BODY_CHARS || body.chars().count() <= MAX_BODY_CHARS
+/// Rewrites the HTML's links, and turns each body that is past Bird's limit into a file.
+fn attach_overflow(
+    text: &mut Option<String>,
+    html: &mut Option<String>,
+    files: &mut Vec<File>,
+    changes: &mut Changes,
+) {
+    let mut pointer = String::new();
+    if let Some(whole) = html.take() {
+        let rewritten = fits(&whole, 0).then(|| links::rewrite(&whole, files, changes));
+        *html = rewritten.filter(|html| fits(html, 0));
+        if html.is_none() {
+            files.iter_mut().for_each(|file| file.inline_id = None);
+            text.get_or_insert_with(|| preview(&html_to_text(&whole)).into());
+            pointer = pointer_to("message.html", changes);
+            files.push(File::from_text("message.html", "text/html", whole));
+        }
+    }
+    let Some(text) = text else { return };
+    if !fits(text, pointer.len()) {
+        let start = preview(text).to_owned();
+        files.push(File::from_text("message.txt", "text/plain", std::mem::replace(text, start)));
+        pointer = pointer_to("message.txt", changes);
+    }
+    *text += &pointer;
+}
+
+fn fits(body: &str, spare: usize) -> bool {
+    body.len() + spare <= MAX_BODY_CHARS || body.chars().count() + spare <= MAX_BODY_CHARS
 }
 
 fn append(text: &mut String, more: &str) {
@@ -126,14 +137,16 @@ fn remove_empty(files: &mut Vec<File>, changes: &mut Changes) -> String {
     remarks
 }
 
-/// At most `bytes` of the text, up to a line end if there is one, and where to find the rest.
-fn preview(text: &str, bytes: usize, name: &str, changes: &mut Changes) -> String {
+/// The start of a text, up to a line end if one is near.
+fn preview(text: &str) -> &str {
+    let start = &text[..text.floor_char_boundary(PREVIEW_BYTES)];
+    let line_end = start.rfind('\n').filter(|at| *at > PREVIEW_BYTES / 2 && start != text);
+    line_end.map_or(start, |at| &start[..at]).trim_end()
+}
+
+fn pointer_to(name: &str, changes: &mut Changes) -> String {
     changes.note(format!(
         "a body past Bird's {MAX_BODY_CHARS} characters is attached as \"{name}\", with a preview"
     ));
-    let mut start = &text[..text.floor_char_boundary(bytes)];
-    if start.len() < text.len() {
-        start = start.rfind('\n').filter(|at| *at > bytes / 2).map_or(start, |at| &start[..at]);
-    }
-    format!("{}\n\n[This message is too long to show. All of it is in {name}.]\n", start.trim_end())
+    format!("\n\n[This message is too long to show. All of it is in {name}.]\n")
 }

@@ -32,7 +32,10 @@ pub fn is_known(label: &str) -> bool {
 }
 
 pub fn labelled<'a>(label: &str, bytes: &'a [u8]) -> Cow<'a, str> {
-    match decoder(label) {
+    // PHPMailer labels all mail Latin-1, and mail-parser would decode its ASCII byte by byte.
+    let keeps_ascii =
+        Encoding::for_label(label.as_bytes()).is_some_and(|e| e.is_ascii_compatible());
+    match decoder(label).filter(|_| !(keeps_ascii && bytes.is_ascii())) {
         Some(decode) => decode(bytes).into(),
         None => UTF_8.decode_without_bom_handling(bytes).0,
     }

@@ -136,10 +136,11 @@ fn is_known(name: &str) -> bool {
     KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix)) || is_listed(name, KNOWN_NAMES)
 }
 
+/// Whether a lone CR comes before an empty line or a field, and so is meant to end a line.
 fn has_bare_cr_line_end(value: &[u8]) -> bool {
     lines(value).any(|line| {
-        let line = line.trim_ascii_end();
-        memchr::memchr(b'\r', line).is_some() && memchr::memmem::find(line, b"\r\r").is_some()
+        let mut after_cr = line.trim_ascii_end().split(|byte| *byte == b'\r').skip(1);
+        after_cr.any(|next| next.is_empty() || field_line(next).is_some_and(|(n, _)| is_known(n)))
     })
 }
 

@@ -1,6 +1,7 @@
 //! Walks the MIME tree and decides what each part is: plain body, HTML body, or file.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use super::attachment::File;
 use super::charset::Unlabelled;
@@ -28,9 +29,11 @@ pub struct Views {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// Nothing comes before it, or it is a version of the body.
+    /// Nothing comes before it.
     Body,
+    /// One of the versions in a multipart/alternative.
     Alternative,
+    /// After another part.
     Following,
     /// In a multipart/related, after the body that may link to it.
     Resource,
@@ -202,7 +205,7 @@ impl<'p> Walk<'p, '_> {
             return Ok(());
         }
         let hash = |index: usize| blake3::hash(texts[index].canonical());
-        let mut seen: std::collections::HashSet<_> =
+        let mut seen: HashSet<_> =
             (0..texts.len()).filter(|index| is_shown[*index]).map(hash).collect();
         let mut files = Vec::new();
         for (index, part) in self.sources.iter().enumerate() {

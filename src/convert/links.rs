@@ -104,6 +104,7 @@ pub fn rewrite(html: &str, files: &mut [File], changes: &mut Changes) -> String 
             if is_valid(old) && targets.file(old.as_bytes()) == Some(index) {
                 return old.to_owned();
             }
+            // Each file has a series of numbers of its own, so two new ids never meet.
             let mut free = (index + 1..).step_by(count).map(|number| format!("inline-{number}"));
             let new = free.find(|new| targets.file(new.as_bytes()).is_none()).unwrap_or_default();
             changes.note(format!("the Content-ID {} is renamed \"{new}\"", quoted(old)));

@@ -67,6 +67,7 @@ pub fn bare_id(id: &str) -> &str {
 }
 
 pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Rejection> {
+    super::size::check_submitted(data.len())?;
     if data.starts_with(b"\xff\xfe") || data.starts_with(b"\xfe\xff") {
         return Err(Rejection::malformed("the whole message is UTF-16; save it as UTF-8"));
     }

@@ -170,7 +170,6 @@ fn quoted(text: &str) -> String {
 }
 
 pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Converted, Rejection> {
-    size::check_submitted(data.len())?;
     let mut changes = Changes::default();
     let root = mime::parse(data, &mut changes)?;
     let header = &root.header;

@@ -64,10 +64,14 @@ impl SendOptions {
             (1..=longest).contains(&text.len())
                 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         };
+        // The id is a ULID in lower case.
+        let is_digit = |byte: u8| b"0123456789abcdefghjkmnpqrstvwxyz".contains(&byte);
+        let is_pool = |id: &str| id == "shared" || id.len() == 26 && id.bytes().all(is_digit);
         if let Some(pool) = &self.ip_pool_id
-            && !pool.strip_prefix("ipp_").is_some_and(|id| is_word(id, 64))
+            && !pool.strip_prefix("ipp_").is_some_and(is_pool)
         {
-            return Err(("ip_pool_id".into(), "a pool is ipp_shared, or ipp_ and its id".into()));
+            let complaint = "a pool is ipp_shared, or ipp_ and the 26 characters of its id";
+            return Err(("ip_pool_id".into(), complaint.into()));
         }
         if self.tags.len() > MAX_TAGS {
             return Err(("tags".into(), format!("Bird takes at most {MAX_TAGS} tags")));
