@@ -1,0 +1,111 @@
+//! A retry has the same digest and identity, and a message that reads differently does not.
+
+use std::collections::HashSet;
+
+use bird_relay::convert::{Envelope, Identity, MailRules, Rules, convert};
+
+use crate::submission::{HEADER, converted, file, multipart, part, rules};
+
+fn digest(data: impl AsRef<[u8]>) -> [u8; 32] {
+    converted(data).unwrap().digest
+}
+
+fn newsletter(first: &str, second: &str) -> String {
+    let parts = [
+        part("text/html", &format!("<img src=\"cid:{first}\"><img src=\"cid:{second}\">CID:7")),
+        file(&format!("image/png; name=a.png\r\nContent-ID: <{first}>"), "A"),
+        file(&format!("image/png; name=b.png\r\nContent-ID: <{second}>"), "B"),
+    ];
+    format!("{HEADER}{}", multipart("related", &parts))
+}
+
+#[test]
+fn a_rebuilt_or_relayed_message_has_the_same_digest() {
+    let trace = "Received: by mx\r\nDate: Fri, 25 Dec 2026 18:42:00 +0000\r\nMessage-ID: <2@x>\r\n";
+    assert_eq!(
+        digest(newsletter("1@x", "2@x")),
+        digest(format!("{trace}{}", newsletter("k9", "z@y")))
+    );
+    let encodings = [
+        part("text/plain; charset=utf-8", "Köln\r\n"),
+        part(
+            "text/plain; charset=latin1\r\nContent-Transfer-Encoding: quoted-printable",
+            "K=F6ln\r\n",
+        ),
+        file("text/plain; charset=UTF-8", "Köln\n"),
+    ];
+    assert_eq!(HashSet::from(encodings.map(|body| digest(format!("{HEADER}{body}")))).len(), 1);
+}
+
+#[test]
+fn whatever_a_reader_sees_changes_the_digest() {
+    let original = newsletter("1@x", "2@x");
+    let mut seen = HashSet::from([digest(&original)]);
+    for (old, new) in [
+        ("From: app", "From: other"),
+        ("From: app@example.com", "From: App <app@example.com>"),
+        ("Subject: Test", "Subject: Test 2"),
+        ("Subject: Test", "Subject: Test\r\nReply-To: a@example.com"),
+        ("CID:7", "CID:8"),
+        ("cid:1@x", "cid:2@x"),
+        ("text/html", "text/plain"),
+        ("a.png", "c.png"),
+        ("image/png", "image/gif"),
+        ("QQ==", "Qw=="),
+    ] {
+        assert!(seen.insert(digest(original.replace(old, new))), "{new}");
+    }
+    assert_ne!(digest(b"Subject: \xe4\r\n\r\nHi"), digest(b"Subject: \xf6\r\n\r\nHi"));
+    assert_ne!(digest(b"\r\n\xe4"), digest(b"\r\n\xf6"));
+    let [one, two] = [part("text/plain", "One"), part("text/html", "Two")];
+    assert_ne!(
+        digest(multipart("mixed", &[one.clone(), two.clone()])),
+        digest(multipart("alternative", &[one, two]))
+    );
+}
+
+#[test]
+fn the_digest_depends_on_neither_recipients_nor_config() {
+    let mail: MailRules =
+        toml::from_str("sender_rule = [{ match = '*', from = 'b@example.com' }]").unwrap();
+    let rules = Rules { charset: Some(encoding_rs::KOI8_R), ..rules(&mail) };
+    let envelope = Envelope { mail_from: String::new(), rcpt_to: vec!["bob@example.org".into()] };
+    for text in [&b"Hi"[..], b"K\xf6ln", "Köln".as_bytes()] {
+        let data = [b"From: a@example.com\r\nSubject: ", text, b"\r\n\r\n", text, b"\r\n"].concat();
+        assert_eq!(convert(&envelope, &data, &rules).unwrap().digest, digest(&data));
+    }
+}
+
+/// Receipts in existing spools hold digests, so this value may change only with the version.
+#[test]
+fn the_digest_is_stable() {
+    let digest = blake3::Hash::from(digest(newsletter("1@x", "2@x")));
+    assert_eq!(
+        digest.to_hex().as_str(),
+        "e91c1938becc495ed494b8dea067489815c0a4a6f4d2da97e127bd93cac830a8"
+    );
+}
+
+#[test]
+fn identity_is_the_key_else_the_id_else_the_top_received_else_the_date() {
+    let fields = [
+        "X-Bird-Idempotency-Key: k1\r\n",
+        "message-id: <1@x>\r\n",
+        "Received: by b;\r\n now\r\nReceived: by a\r\n",
+        "Date: today\r\n",
+    ];
+    let identities: Vec<_> = (0..5)
+        .map(|first| {
+            converted(format!("{HEADER}{}\r\nHi", fields[first..].concat())).unwrap().identity
+        })
+        .collect();
+    let header = |text: &str| Identity::Header(text.into());
+    let expected = [
+        Identity::Key("k1".into()),
+        header("Message-ID: <1@x>"),
+        header("Received: by b; now"),
+        header("Date: today"),
+        Identity::None,
+    ];
+    assert_eq!(identities, expected);
+}

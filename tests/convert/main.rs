@@ -1,0 +1,13 @@
+//! Conversion of MIME messages and envelopes to Bird's requests.
+
+mod addresses;
+mod captures;
+mod clients;
+mod command;
+mod contract;
+mod damaged;
+mod digest;
+mod headers;
+mod limits;
+mod property;
+mod submission;
