@@ -9,10 +9,12 @@ use mail_parser::{Addr, HeaderValue};
 use super::charset::Unlabelled;
 use super::header::{Header, unfold};
 use super::words::{self, Piece};
-use super::{Changes, quoted};
+use super::{Changes, Rejection, quoted};
 use crate::bird::wire::Mailbox;
 
 const MAX_NAME_CHARS: usize = 256;
+/// In From, Reply-To, To, Cc and Bcc together.
+const MAX_LISTED: usize = 20_000;
 /// RFC 5321, 4.5.3.1.3. Its 64 for the local part is not applied: SRS and VERP exceed it.
 const MAX_ADDRESS_BYTES: usize = 254;
 
@@ -93,6 +95,17 @@ pub fn public_domain(domain: &str) -> Option<Cow<'_, str>> {
 /// What a machine with no domain calls itself.
 pub fn is_host_name(domain: &str) -> bool {
     domain.rsplit_once('.').is_none_or(|(_, top)| top.eq_ignore_ascii_case("localdomain"))
+}
+
+/// Counts separators, since parsing takes a hundred times the memory of a list of short names.
+pub fn check_listed(header: &Header) -> Result<(), Rejection> {
+    let lists = ["From", "Reply-To", "To", "Cc", "Bcc"].into_iter().flat_map(|n| header.all(n));
+    let entries = lists.map(|list| 1 + memchr::memchr3_iter(b',', b';', b':', list).count());
+    if entries.sum::<usize>() > MAX_LISTED {
+        let reason = format!("the header exceeds the limit of {MAX_LISTED} addresses");
+        return Err(Rejection::too_large(reason));
+    }
+    Ok(())
 }
 
 /// The mailboxes in all fields of one name. Their addresses may not be usable.

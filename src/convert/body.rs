@@ -22,10 +22,9 @@ pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection>
     let Layout { mut texts, mut views, mut files, originals } = layout;
     views.plain.retain(|index| !texts[*index].is_blank());
     views.rich.retain(|index| !texts[*index].is_blank());
-    size::check_attached(texts.iter().map(|text| text.shown.len()).sum())?;
     let has_html = views.rich.iter().any(|index| texts[*index].is_html);
     let has_text = views.plain.iter().any(|index| !texts[*index].is_html);
-    let mut html = has_html.then(|| join_html(&texts, &views.rich));
+    let mut html = has_html.then(|| join_html(&texts, &views.rich)).transpose()?;
     let mut text = has_text.then(|| join_text(&mut texts, &views.plain));
     drop(texts);
 
@@ -107,15 +106,19 @@ fn join_text(texts: &mut [Text], view: &[usize]) -> String {
     joined
 }
 
-fn join_html(texts: &[Text], view: &[usize]) -> String {
+fn join_html(texts: &[Text], view: &[usize]) -> Result<String, Rejection> {
     let mut joined = String::new();
-    for text in view.iter().map(|index| &texts[*index]) {
-        match text.is_html {
-            true => append(&mut joined, &text.shown),
-            false => append(&mut joined, &as_html(&text.shown)),
+    for Text { is_html, shown, .. } in view.iter().map(|index| &texts[*index]) {
+        if *is_html {
+            append(&mut joined, shown);
+        } else {
+            // Escaping adds at least three bytes for each of these.
+            let added = 3 * shown.bytes().filter(|byte| b"&<>\"".contains(byte)).count();
+            size::check_attached(joined.len() + shown.len() + added)?;
+            append(&mut joined, &as_html(shown));
         }
     }
-    joined
+    Ok(joined)
 }
 
 fn as_html(text: &str) -> String {

@@ -7,7 +7,7 @@ use super::attachment::File;
 use super::charset::Unlabelled;
 use super::mime::{Part, bare_id};
 use super::text::Text;
-use super::{Changes, Rejection, SignedMail, quoted, transfer};
+use super::{Changes, Rejection, SignedMail, quoted, size, transfer};
 
 #[derive(Default)]
 pub struct Layout<'p> {
@@ -42,6 +42,7 @@ enum Role {
 struct Walk<'p, 'c> {
     layout: Layout<'p>,
     sources: Vec<&'p Part<'p>>,
+    text_bytes: usize,
     unlabelled: Unlabelled,
     signed: SignedMail,
     changes: &'c mut Changes,
@@ -54,8 +55,14 @@ impl<'p> Layout<'p> {
         signed: SignedMail,
         changes: &mut Changes,
     ) -> Result<Self, Rejection> {
-        let mut walk =
-            Walk { layout: Self::default(), sources: Vec::new(), unlabelled, signed, changes };
+        let mut walk = Walk {
+            layout: Self::default(),
+            sources: Vec::new(),
+            text_bytes: 0,
+            unlabelled,
+            signed,
+            changes,
+        };
         walk.layout.views = walk.part(root, Role::Body)?;
         walk.attach_unshown()?;
         Ok(walk.layout)
@@ -174,7 +181,9 @@ impl<'p> Walk<'p, '_> {
 
     fn text(&mut self, part: &'p Part<'p>) -> Result<Views, Rejection> {
         let bytes = transfer::decode(part)?;
-        let text = Text::read(part, &bytes, self.unlabelled);
+        let text = Text::read(part, &bytes, self.unlabelled)?;
+        self.text_bytes += text.shown.len();
+        size::check_attached(self.text_bytes)?;
         if text.is_damaged {
             let label = part.content_type.token("charset");
             self.changes.note(format!(

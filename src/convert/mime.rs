@@ -73,7 +73,9 @@ pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Reje
     }
     let data = data.strip_prefix(b"\xef\xbb\xbf").unwrap_or(data);
     let mut parser = Parser { header_room: MAX_HEADER_BYTES, parts: 0, changes };
-    parser.part(without_mbox_line(data), Place::default())
+    let root = parser.part(without_mbox_line(data), Place::default())?;
+    super::address::check_listed(&root.header)?;
+    Ok(root)
 }
 
 /// git send-email's files and saved mail begin with mbox's separator, which ends in a time.

@@ -19,6 +19,11 @@ pub fn check_submitted(bytes: usize) -> Result<(), Rejection> {
     Ok(())
 }
 
+/// Refuses text that has grown past any message, before it is copied again.
+pub fn check_decoded(bytes: usize) -> Result<(), Rejection> {
+    if bytes as u64 > MAX_MESSAGE_BYTES { check_attached(bytes) } else { Ok(()) }
+}
+
 /// Refuses content that cannot fit, before memory is spent on encoding it.
 pub fn check_attached(bytes: usize) -> Result<(), Rejection> {
     check(in_lines(bytes / 3 * 4))

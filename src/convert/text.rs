@@ -3,6 +3,7 @@
 use super::charset::{self, Unlabelled};
 use super::header::{lines, without_line_end};
 use super::mime::Part;
+use super::{Rejection, size};
 
 pub struct Text {
     pub is_html: bool,
@@ -14,18 +15,19 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn read(part: &Part, bytes: &[u8], unlabelled: Unlabelled) -> Self {
+    pub fn read(part: &Part, bytes: &[u8], unlabelled: Unlabelled) -> Result<Self, Rejection> {
         let label = part.content_type.token("charset").filter(|label| charset::is_known(label));
         let decoded = match &label {
             Some(label) => charset::labelled(label, bytes),
             None => unlabelled.body(bytes),
         };
+        size::check_decoded(decoded.len())?;
         let is_changed = decoded.as_bytes() != bytes;
         let is_damaged = is_changed && decoded.contains(char::REPLACEMENT_CHARACTER);
         let shown = String::from_utf8(tidy(part, decoded.as_bytes()))
             .expect("tidying moves only ASCII and whole characters");
         let undecoded = (is_damaged || is_changed && label.is_none()).then(|| tidy(part, bytes));
-        Self { is_html: part.media_type() == "text/html", shown, is_damaged, undecoded }
+        Ok(Self { is_html: part.media_type() == "text/html", shown, is_damaged, undecoded })
     }
 
     /// What the digest covers.

@@ -50,6 +50,16 @@ fn headers_count_over_all_parts() {
 }
 
 #[test]
+fn addresses_in_the_header() {
+    let listing = |count| {
+        let cc = vec!["absent@example.org"; count].join(",");
+        mail(format!("Cc: {cc}\r\n\r\nHi")).to(&["alice@example.org"])
+    };
+    assert_eq!(listing(19_998).sent().recipients(), ["to:alice@example.org"]);
+    listing(19_999).is_refused("552 5.3.4", "20000 addresses");
+}
+
+#[test]
 fn a_body_past_birds_limit_becomes_a_preview_and_a_file() {
     let text = |body: &str| mail(part("text/plain; charset=utf-8", body)).sent();
     let longest = "ü".repeat(524_288);
@@ -104,6 +114,9 @@ fn a_message_of_the_advertised_size_fits_with_everything_else_at_its_longest() {
 #[test]
 fn content_that_grows_past_the_limit_when_encoded_is_refused() {
     mail(part("application/pdf", &"x".repeat(15_000_000))).is_refused("552 5.3.4", "20000000");
+    mail([&b"\r\n"[..], &vec![0x80; 7_000_000]].concat()).is_refused("552 5.3.4", "20000000");
+    let parts = [part("text/html", "<p>"), part("text/plain", &"&".repeat(4_000_000))];
+    mail(multipart("mixed", &parts)).is_refused("552 5.3.4", "20000000");
     // Each of these characters takes six bytes in JSON.
     let parts =
         [part("text/plain", &"\x01".repeat(500_000)), part("image/png", &"x".repeat(13_000_000))];
@@ -113,7 +126,7 @@ fn content_that_grows_past_the_limit_when_encoded_is_refused() {
 /// Work that grew with the square of any of these would not end within a test run.
 #[test]
 fn repetitive_input_converts() {
-    for unit in ["=?aa?q?", "=?", "(", "\"", "a@b:", "<", "a,", "; a*1*=b", "\r\n "] {
+    for unit in ["=?aa?q?", "=?", "(", "\"", "<", "a@b ", "\r\n "] {
         let value = unit.repeat(150_000 / unit.len());
         let fields = ["Cc", "Reply-To", "X-Any", "References", "Content-Disposition"];
         let header: String = fields.iter().map(|name| format!("{name}: x{value}\r\n")).collect();
@@ -123,6 +136,11 @@ fn repetitive_input_converts() {
             "{unit}"
         );
     }
+    let sections: String = (0..50_000).rev().map(|n| format!("; name*{n}*=a")).collect();
+    assert_eq!(
+        mail(file(&format!("image/png{sections}"), "A")).sent().file_names(),
+        ["a".repeat(255)]
+    );
     for unit in ["cid:", "\"cid:", " cid:a@b", "'cid:a@b'"] {
         let html = part("text/html", &unit.repeat(300_000 / unit.len()));
         let image = file("image/png\r\nContent-ID: <a@b>", "A");
