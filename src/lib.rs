@@ -4,10 +4,19 @@
 //! only so that tests and fuzz targets can reach them.
 #![doc(hidden)]
 
+pub mod admin;
+pub mod admission;
 pub mod bird;
 pub mod cli;
+pub mod clock;
+pub mod cluster;
 pub mod config;
 pub mod convert;
+pub mod drain;
+mod notice;
+pub mod quota;
+pub mod relay;
 pub mod sandbox;
 pub mod server;
 pub mod smtp;
+pub mod spool;

@@ -1,3 +1,188 @@
-//! The running relay: sockets, wiring and shutdown.
+//! The running relay: wires the parts together, reloads on SIGHUP and shuts down on SIGTERM.
 
 pub mod front;
+mod intake;
+pub mod logging;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info, warn};
+
+use crate::admin;
+use crate::bird::{Account, Client};
+use crate::clock::system_wall_clock;
+use crate::cluster::Cluster;
+use crate::config::{Config, Secret};
+use crate::relay::Relay;
+use crate::sandbox::{Sandbox, Settings};
+use crate::spool::{Directory, Disk, Purpose};
+use front::Front;
+use intake::Intake;
+
+const CHORES: Duration = Duration::from_millis(500);
+/// How long a shutdown waits for Bird. A request that is cut off goes again under its key.
+const GRACE: Duration = Duration::from_secs(20);
+const SANDBOX_QUOTA: u64 = 5;
+const SANDBOX_WINDOW: u64 = 30;
+
+/// The sandbox's spool lies inside the real one, and shares nothing with it.
+pub fn spool_path(config: &Config, purpose: Purpose) -> PathBuf {
+    match purpose {
+        Purpose::Bird => config.spool.path.clone(),
+        Purpose::Sandbox => config.spool.path.join("sandbox"),
+    }
+}
+
+pub fn random_seed() -> anyhow::Result<[u8; 32]> {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+    Ok(seed)
+}
+
+/// Locks and opens the spool at `path`, creating it if there is none.
+pub fn open(config: Arc<Config>, path: &Path, purpose: Purpose) -> anyhow::Result<Arc<Relay>> {
+    let seed = random_seed()?;
+    let open = || {
+        let disk = Disk::open(Directory::lock(path, purpose)?)?;
+        Relay::open(Arc::new(disk), config, seed, system_wall_clock())
+    };
+    open().with_context(|| format!("cannot open the spool at {}", path.display()))
+}
+
+fn account(config: &Config) -> anyhow::Result<Account> {
+    Account::find(&config.api)?.context(
+        "no API key. Set BIRD_API_KEY (or api.key_file) to send through Bird, \
+         or run `bird-relay serve --sandbox` to try the relay without an account",
+    )
+}
+
+async fn embed_sandbox() -> anyhow::Result<(Sandbox, Account)> {
+    let socket = TcpListener::bind("127.0.0.1:0").await?;
+    let base_url = format!("http://{}", socket.local_addr()?).parse()?;
+    let settings = Settings {
+        quota: SANDBOX_QUOTA,
+        window: SANDBOX_WINDOW,
+        print: true,
+        ..Settings::default()
+    };
+    let sandbox = Sandbox::new(settings);
+    tokio::spawn(sandbox.clone().serve(socket));
+    Ok((sandbox, Account { key: Secret("bk_us1_sandbox".into()), base_url }))
+}
+
+fn welcome(front: &Front, page: Option<std::net::SocketAddr>) {
+    println!(
+        "Sandbox: nothing leaves this machine. The quota is {SANDBOX_QUOTA} messages in \
+         {SANDBOX_WINDOW} seconds; send more to see a 452."
+    );
+    if let Some(address) = front.addresses().first() {
+        println!("\n  swaks --server {address} --from app@example.com --to you@example.org\n");
+    }
+    let inbox = page.map(|address| format!(", and at http://{address}/")).unwrap_or_default();
+    println!("Messages appear here as they arrive{inbox}");
+}
+
+/// Returns after SIGTERM or SIGINT, or with an error if the spool fails.
+pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
+    // First, since until then these signals kill the process.
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    let config = Arc::new(config);
+    let (sandbox, account) = match purpose {
+        Purpose::Bird => (None, account(&config)?),
+        Purpose::Sandbox => {
+            embed_sandbox().await.map(|(sandbox, account)| (Some(sandbox), account))?
+        }
+    };
+    let client = Client::new(&account, config.api.timeout)?;
+    let path = spool_path(&config, purpose);
+    let relay = open(config.clone(), &path, purpose)?;
+    let (pending, messages) = relay
+        .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
+    info!(path = ?path, messages, pending, api = account.base_url.host_str(), "spool open");
+    let front = Front::bind(config.clone(), path.clone()).await?;
+    let parts =
+        admin::Parts { relay: relay.clone(), spool: path, counters: front.counters(), sandbox };
+    let admin = admin::start(parts).await?;
+
+    let writer = relay.spawn_writer()?;
+    tokio::spawn(relay.clone().keep_time(CHORES));
+    let cluster = match config.cluster.as_ref().filter(|_| purpose == Purpose::Bird) {
+        Some(settings) => Some(Cluster::join(relay.clone(), settings).await?),
+        None => None,
+    };
+    relay.connect(client);
+    front.start(Arc::new(Intake { relay: relay.clone(), cluster: cluster.clone() }));
+    info!("ready");
+    if purpose == Purpose::Sandbox {
+        welcome(&front, admin.http_address());
+    }
+
+    loop {
+        tokio::select! {
+            _ = hang_up.recv() => match reload(&relay, &front, purpose) {
+                Ok(()) => info!("configuration reloaded"),
+                Err(fault) => error!(reason = format!("{fault:#}"), "reload failed; keeping the old configuration"),
+            },
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            fault = relay.halted() => return Err(fault.into()),
+        }
+    }
+
+    info!("shutting down");
+    admin.stopping();
+    let finishing = async {
+        front.shutdown().await;
+        if tokio::time::timeout(GRACE, relay.finish_attempts()).await.is_err() {
+            warn!("Bird has not answered every request; those go again at the next start");
+        }
+    };
+    tokio::select! {
+        () = finishing => {}
+        _ = interrupt.recv() => warn!("interrupted again; not waiting for what is under way"),
+    }
+    relay.sync().await?;
+    if let Some(cluster) = cluster {
+        cluster.leave().await;
+    }
+    relay.halt("the relay has stopped".into());
+    let _ = writer.join();
+    info!("stopped");
+    Ok(())
+}
+
+/// All or nothing.
+fn reload(relay: &Arc<Relay>, front: &Front, purpose: Purpose) -> anyhow::Result<()> {
+    let old = relay.config.load_full();
+    let config = match &old.source {
+        Some(file) => Arc::new(Config::load(Some(file))?),
+        None => old.clone(),
+    };
+    let client = match purpose {
+        Purpose::Bird => Some(Client::new(&account(&config)?, config.api.timeout)?),
+        Purpose::Sandbox => None,
+    };
+    front.reload(config.clone())?;
+    let fixed = [
+        ("spool.path", old.spool.path != config.spool.path),
+        ("http.address", old.http.address != config.http.address),
+        ("log", (old.log.format, old.log.level) != (config.log.format, config.log.level)),
+        ("cluster", old.cluster != config.cluster),
+    ];
+    for (key, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
+        warn!(key, "this setting has changed; it needs a restart");
+    }
+    relay.config.store(config);
+    if let Some(client) = client {
+        relay.connect(client);
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! Sorts Bird's replies by what the drain must do about them. A reply that fits no class is
+//! ambiguous, so it is tried again under the same key.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::wire::Field;
+use crate::quota::{Endpoint, Report, Usage};
+
+/// Bytes of a reason that are kept, which bounds a spool record.
+const MAX_REASON: usize = 400;
+const MAX_ID: usize = 64;
+/// How long Bird locks a key while its request runs.
+const KEY_LOCK: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// With Bird's ids, in order, as far as the reply could be read.
+    Accepted(Vec<String>),
+    /// 429. No work was done.
+    Throttled(String),
+    /// The request surely did not run.
+    Unreached(String),
+    /// The mail may or may not have been taken.
+    Ambiguous(String),
+    /// An earlier request with this key is still running.
+    Locked(Duration),
+    /// Something else was sent under this key.
+    Conflict(String),
+    /// The account or the set-up is at fault, not the message.
+    Account(String),
+    /// This key cannot use the batch endpoint.
+    NoBatches(String),
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: String,
+    /// What Bird named, each with its item's index if the request was a batch.
+    pub targets: Vec<(Option<usize>, Target)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Header(String),
+    Recipient(Field, usize),
+    /// A recipient, but not which.
+    SomeRecipient,
+    /// The message as a whole.
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Response {
+    pub answer: Answer,
+    /// A 4xx out of Bird's cache: the first request under this key failed, and so will every other.
+    pub stale_refusal: bool,
+    pub usage: Usage,
+}
+
+impl Response {
+    pub fn unreached(reason: &str) -> Self {
+        Self { answer: Answer::Unreached(tidy(reason)), stale_refusal: false, usage: Usage::Unused }
+    }
+
+    pub fn lost(reason: &str) -> Self {
+        let usage = Usage::Other(Report::default());
+        Self { answer: Answer::Ambiguous(tidy(reason)), stale_refusal: false, usage }
+    }
+
+    pub fn read(
+        endpoint: Endpoint,
+        status: u16,
+        replay: bool,
+        report: Report,
+        body: &[u8],
+    ) -> Self {
+        let body: Value = serde_json::from_slice(body).unwrap_or_default();
+        let error = &body["error"];
+        let code = error["code"].as_str().unwrap_or_default();
+        let reason = || reason(status, error);
+        let ids = || match body["data"].as_array() {
+            Some(items) => items.iter().map(id).collect(),
+            None => vec![id(&body)],
+        };
+        let answer = match (status, code) {
+            (202, _) => Answer::Accepted(ids()),
+            (200..300, _) if ids().iter().any(|id| !id.is_empty()) => Answer::Accepted(ids()),
+            // A captive portal or the wrong server, perhaps. Calling this sent would lose mail.
+            (200..300, _) => Answer::Ambiguous(format!("HTTP {status} that is not Bird's answer")),
+            (429, _) => Answer::Throttled(reason()),
+            (409, "E01004") => Answer::Locked(report.retry_after.unwrap_or(KEY_LOCK)),
+            (409, "E01005") => Answer::Conflict(reason()),
+            (503, "E01033") => Answer::Unreached(reason()),
+            (403..=405 | 410 | 501, _) if endpoint == Endpoint::Batch => {
+                Answer::NoBatches(reason())
+            }
+            (400 | 413 | 422, _) => {
+                Answer::Refused(Refusal { reason: reason(), targets: targets(code, error) })
+            }
+            (408 | 409 | 425 | 499.., _) => Answer::Ambiguous(reason()),
+            (300.., _) => Answer::Account(reason()),
+            _ => Answer::Ambiguous(reason()),
+        };
+        let usage = match answer {
+            Answer::Accepted(_) => Usage::Accepted(report),
+            Answer::Throttled(_) => Usage::Throttled(report),
+            _ => Usage::Other(report),
+        };
+        let stale_refusal = replay && (400..500).contains(&status) && status != 409;
+        Self { answer, stale_refusal, usage }
+    }
+}
+
+fn id(item: &Value) -> String {
+    let id = item["id"].as_str().unwrap_or_default();
+    id.chars().filter(char::is_ascii_graphic).take(MAX_ID).collect()
+}
+
+fn details(error: &Value) -> impl Iterator<Item = &Value> {
+    error["details"].as_array().into_iter().flatten()
+}
+
+/// Only Bird's own error fields are quoted: a proxy's page might echo the request.
+pub(super) fn reason(status: u16, error: &Value) -> String {
+    let mut reason = format!("HTTP {status}");
+    if let Some(code) = error["code"].as_str() {
+        reason += &format!(" {code}");
+    }
+    let usual = reqwest::StatusCode::from_u16(status).ok().and_then(|s| s.canonical_reason());
+    if let Some(message) = error["message"].as_str().or(usual) {
+        reason += &format!(": {message}");
+    }
+    for detail in details(error).take(3) {
+        let text = |field: &str| detail[field].as_str().unwrap_or_default();
+        reason += &format!(" ({}: {})", text("param"), text("message"));
+    }
+    tidy(&reason)
+}
+
+fn tidy(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_REASON)].replace(char::is_control, " ")
+}
+
+fn targets(code: &str, error: &Value) -> Vec<(Option<usize>, Target)> {
+    let params = details(error).chain([error]).filter_map(|detail| detail["param"].as_str());
+    let mut targets: Vec<_> = params.map(target).collect();
+    if code == "E04011" {
+        if targets.is_empty() {
+            targets.push((None, Target::Other));
+        }
+        for (_, target) in targets.iter_mut().filter(|(_, target)| *target == Target::Other) {
+            *target = Target::SomeRecipient;
+        }
+    }
+    targets
+}
+
+/// Reads a path such as `messages[3].to[0].email`, `to.0` or `headers.X-Name`.
+fn target(path: &str) -> (Option<usize>, Target) {
+    fn step(path: &str) -> (&str, &str) {
+        let path = path.trim_start_matches(['.', '[', ']', '/']);
+        path.split_at(path.find(['.', '[', ']', '/']).unwrap_or(path.len()))
+    }
+    let (mut name, mut rest) = step(path);
+    if name == "messages" {
+        (name, rest) = step(rest);
+    }
+    let item = name.parse().ok();
+    if item.is_some() {
+        (name, rest) = step(rest);
+    }
+    let recipient = |field| match step(rest).0.parse() {
+        Ok(index) => Target::Recipient(field, index),
+        Err(_) => Target::SomeRecipient,
+    };
+    let target = match name {
+        "to" => recipient(Field::To),
+        "cc" => recipient(Field::Cc),
+        "bcc" => recipient(Field::Bcc),
+        "headers" => Target::Header(rest.trim_matches(['.', '[', ']', '"', '\'', '/']).to_owned()),
+        _ => Target::Other,
+    };
+    (item, target)
+}

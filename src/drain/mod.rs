@@ -1,0 +1,237 @@
+//! Decides which request goes to Bird next, and what its answer means for the spool. Apart from
+//! [`Attempt::run`] it does no I/O and is handed the time.
+
+mod attempt;
+mod batch;
+mod health;
+mod outcome;
+mod refusal;
+
+use std::collections::{BTreeSet, VecDeque};
+
+pub use attempt::{Attempt, Outcome};
+pub use health::{Fault, Trouble};
+pub use outcome::Heard;
+
+use crate::clock::{Moment, Stamp};
+use crate::config::Config;
+use crate::quota::{Demand, Endpoint, Pace, Quota, Ticket};
+use crate::spool::{IdempotencyKey, Key, Record, Result, Spool};
+use health::Health;
+
+/// No backlog request starts while this many bytes are under way, and no admitted one at twice that.
+const BYTES_IN_FLIGHT: u64 = 24 << 20;
+
+/// What the drain works on.
+pub struct Scene<'a> {
+    pub spool: &'a mut Spool,
+    pub quota: &'a mut Quota,
+    pub config: &'a Config,
+    pub now: Stamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Job {
+    Single(Key),
+    Batch(IdempotencyKey),
+}
+
+/// Since the start. Requests to Bird count once, whatever they carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Spool requests, whether they went singly or in a batch.
+    pub sent: u64,
+    pub failed: u64,
+    pub sends: u64,
+    pub batches: u64,
+    pub throttled: u64,
+    pub ambiguous: u64,
+}
+
+pub struct Drain {
+    pub counts: Counts,
+    health: Health,
+    /// Backing off. An entry may be out of date, so each is checked when it falls due.
+    later: BTreeSet<(Moment, Job)>,
+    /// Open batches that are due again.
+    resends: VecDeque<IdempotencyKey>,
+    batching: batch::Batching,
+    in_flight: usize,
+    bytes_in_flight: u64,
+    rng: fastrand::Rng,
+    wake: Option<Moment>,
+}
+
+impl Drain {
+    pub fn new(spool: &Spool, seed: u64) -> Self {
+        Self {
+            counts: Counts::default(),
+            health: Health::default(),
+            later: BTreeSet::new(),
+            resends: spool.open_batches().collect(),
+            batching: batch::Batching::default(),
+            in_flight: 0,
+            bytes_in_flight: 0,
+            rng: fastrand::Rng::with_seed(seed),
+            wake: None,
+        }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn trouble(&self) -> Option<&Trouble> {
+        self.health.trouble.as_ref()
+    }
+
+    /// Why new mail would not leave now, whatever the quota says.
+    pub fn stalled(&self, spool: &Spool, quota: &Quota, now: Moment) -> Option<String> {
+        if spool.paused() {
+            return Some("the drain is paused by the operator".into());
+        }
+        let trouble = self.health.blocking(now).map(|Trouble { fault, reason, .. }| match fault {
+            Fault::Outage => format!("Bird's API is unavailable ({reason})"),
+            Fault::Account => format!("the drain is paused ({reason})"),
+        });
+        trouble.or_else(|| quota.ledger.paused(now).map(|_| "Bird has asked for a pause".into()))
+    }
+
+    /// Ends every wait but the quota's.
+    pub fn flush(&mut self, now: Moment) {
+        self.later =
+            std::mem::take(&mut self.later).into_iter().map(|(_, job)| (now, job)).collect();
+        self.health.probe_now(now);
+        self.batching.try_again();
+    }
+
+    /// When to call [`Self::next`] again, if nothing else happens first.
+    pub fn wake(&self) -> Option<Moment> {
+        self.wake
+    }
+
+    fn wake_at(&mut self, moment: Option<Moment>) {
+        self.wake = self.wake.into_iter().chain(moment).min();
+    }
+
+    /// The requests that could start now, given tickets.
+    pub fn demand(&mut self, scene: &mut Scene) -> Demand {
+        let now = scene.now.running;
+        if let Some(trouble) = self.health.blocking(now) {
+            self.wake_at(Some(trouble.next_probe).filter(|probe| now < *probe));
+            return Demand::default();
+        }
+        if scene.spool.paused() || self.bytes_in_flight >= 2 * BYTES_IN_FLIGHT {
+            return Demand::default();
+        }
+        let mut slots = match self.health.trouble {
+            Some(_) => 1,
+            None => scene.config.api.concurrency.saturating_sub(self.in_flight),
+        };
+        let admitted = scene.spool.admitted.len().min(slots);
+        if self.bytes_in_flight >= BYTES_IN_FLIGHT {
+            slots = 0;
+        }
+        let batch = slots > 0 && (!self.resends.is_empty() || self.batch_is_due(scene));
+        let backlog = (scene.spool.backlog.len() + self.batching.set_apart()).min(slots);
+        Demand { admitted, backlog, batches: batch.into() }
+    }
+
+    /// The next request to make. Each must come back through [`Self::settle`].
+    pub fn next(&mut self, scene: &mut Scene) -> Result<Option<Attempt>> {
+        loop {
+            self.wake = None;
+            self.release(scene)?;
+            let demand = self.demand(scene);
+            let wishes = [
+                (demand.admitted, Endpoint::Send, Pace::AtOnce),
+                (demand.batches, Endpoint::Batch, Pace::Spread),
+                (demand.backlog, Endpoint::Send, Pace::Spread),
+            ];
+            let granted =
+                wishes.into_iter().filter(|wish| wish.0 > 0).find_map(|(_, endpoint, pace)| {
+                    let ticket = scene.quota.take(endpoint, pace, scene.now.running);
+                    Some((ticket.map_err(|ready| self.wake_at(ready)).ok()?, pace))
+                });
+            let Some((ticket, pace)) = granted else { return Ok(None) };
+            let (records, other_half) = match ticket.endpoint {
+                Endpoint::Send => {
+                    (Vec::from_iter(self.next_single(scene.spool, pace)?), Vec::new())
+                }
+                Endpoint::Batch => self.next_batch(scene)?,
+            };
+            if !records.is_empty() {
+                return Ok(Some(self.start(scene, ticket, pace, &records, other_half)));
+            }
+            scene.quota.settle(ticket, crate::quota::Usage::Unused, scene.now.running);
+        }
+    }
+
+    /// Lines up what has backed off for long enough.
+    fn release(&mut self, scene: &mut Scene) -> Result<()> {
+        while let Some((due, job)) = self.later.first().copied() {
+            if scene.now.running < due {
+                self.wake_at(Some(due));
+                break;
+            }
+            self.later.pop_first();
+            match job {
+                Job::Single(key) => line_up(scene.spool, [key])?,
+                Job::Batch(key) => self.resends.push_back(key),
+            }
+        }
+        Ok(())
+    }
+
+    fn next_single(&mut self, spool: &mut Spool, pace: Pace) -> Result<Option<Record>> {
+        loop {
+            let key = match pace {
+                Pace::AtOnce => spool.admitted.pop(),
+                Pace::Spread => self.batching.next_single(&mut spool.backlog),
+            };
+            let Some(key) = key else { return Ok(None) };
+            if let Some(record) = sendable(spool, key)? {
+                return Ok(Some(record));
+            }
+        }
+    }
+
+    fn start(
+        &mut self,
+        scene: &mut Scene,
+        ticket: Ticket,
+        pace: Pace,
+        records: &[Record],
+        other_half: Vec<Key>,
+    ) -> Attempt {
+        let earlier_doubt = records[0].doubt;
+        let attempt = Attempt {
+            ticket,
+            pace,
+            records: records.iter().map(|record| scene.spool.lend(record, scene.now)).collect(),
+            earlier_doubt,
+            look_up: earlier_doubt
+                .is_some_and(|since| scene.now.at_most_since(since) >= attempt::KEY_TRUSTED_FOR),
+            probe: self.health.trouble.is_some(),
+            other_half,
+        };
+        self.health.probing |= attempt.probe;
+        self.in_flight += 1;
+        self.bytes_in_flight += attempt.bytes();
+        attempt
+    }
+}
+
+/// The record, unless it has gone, failed or set off since its key was put aside.
+fn sendable(spool: &Spool, key: Key) -> Result<Option<Record>> {
+    Ok(spool.idle(key)?.ok().filter(|record| record.failure.is_none()))
+}
+
+fn line_up(spool: &mut Spool, keys: impl IntoIterator<Item = Key>) -> Result<()> {
+    for key in keys {
+        if let Some(record) = sendable(spool, key)? {
+            spool.backlog.push(record.flow, key);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! What is left of Bird's quota, and when the next request may go. Does no I/O and is handed the
+//! time.
+
+mod fields;
+mod ledger;
+mod policy;
+
+pub use fields::Report;
+pub use ledger::{Endpoint, Ledger, Pace, Standing, Ticket, Usage};
+
+use crate::clock::Moment;
+
+/// A request that ended, as the shared ledger has yet to hear of it.
+#[derive(Clone, Debug)]
+pub struct Settlement {
+    pub ticket: Ticket,
+    pub usage: Usage,
+    pub arrived: Moment,
+}
+
+/// The requests that the drain would make now if it had tickets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    pub admitted: usize,
+    pub backlog: usize,
+    pub batches: usize,
+}
+
+/// Where the drain gets its tickets: from its own ledger, or as grants from a shared one.
+pub struct Quota {
+    /// While shared, a recent copy, which admission reads without waiting for Redis.
+    pub ledger: Ledger,
+    /// The high half is this relay's, so that ids differ across a cluster.
+    next_ticket: u64,
+    shared: Option<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    granted: Vec<Ticket>,
+    unreported: Vec<Settlement>,
+}
+
+impl Quota {
+    pub fn new(ledger: Ledger, instance: u32) -> Self {
+        Self { ledger, next_ticket: u64::from(instance) << 32, shared: None }
+    }
+
+    pub fn ticket_id(&mut self) -> u64 {
+        let serial = (self.next_ticket as u32).wrapping_add(1);
+        self.next_ticket = self.next_ticket >> 32 << 32 | u64::from(serial);
+        self.next_ticket
+    }
+
+    /// A ticket, or when to ask again. While shared there is no such time: a grant will come.
+    pub fn take(
+        &mut self,
+        endpoint: Endpoint,
+        pace: Pace,
+        now: Moment,
+    ) -> Result<Ticket, Option<Moment>> {
+        if let Some(Shared { granted, .. }) = &mut self.shared {
+            let index = granted.iter().position(|ticket| ticket.endpoint == endpoint);
+            return index.map(|index| granted.remove(index)).ok_or(None);
+        }
+        let id = self.ticket_id();
+        self.ledger.take(id, endpoint, pace, now).map_err(Some)
+    }
+
+    pub fn settle(&mut self, ticket: Ticket, usage: Usage, arrived: Moment) {
+        self.ledger.settle(&ticket, &usage, arrived);
+        if let Some(shared) = &mut self.shared {
+            shared.unreported.push(Settlement { ticket, usage, arrived });
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    pub fn unreported(&self) -> &[Settlement] {
+        self.shared.as_ref().map_or(&[], |shared| &shared.unreported)
+    }
+
+    /// Takes over the shared ledger, which has heard the first `reported` settlements and granted
+    /// these tickets.
+    pub fn share(&mut self, mut ledger: Ledger, reported: usize, granted: Vec<Ticket>) {
+        let shared = self.shared.get_or_insert_default();
+        shared.unreported.drain(..reported.min(shared.unreported.len()));
+        for Settlement { ticket, usage, arrived } in &shared.unreported {
+            ledger.settle(ticket, usage, *arrived);
+        }
+        shared.granted.extend(granted);
+        self.ledger = ledger;
+    }
+
+    /// Gives back the grants that the drain did not need after all.
+    pub fn return_grants(&mut self, now: Moment) {
+        let granted = self.shared.as_mut().map(|shared| std::mem::take(&mut shared.granted));
+        for ticket in granted.into_iter().flatten() {
+            self.settle(ticket, Usage::Unused, now);
+        }
+    }
+
+    /// Goes on alone from the last copy of the shared ledger.
+    pub fn unshare(&mut self, now: Moment) {
+        self.return_grants(now);
+        self.shared = None;
+        let instance = self.next_ticket >> 32;
+        self.ledger.retain_tickets(|id| id >> 32 == instance);
+    }
+}

@@ -1,0 +1,120 @@
+//! What is known of one of Bird's policies, from readings that arrive late and out of order.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::{PolicyId, Reading};
+use crate::clock::Moment;
+
+/// `t` is whole seconds, so a window has surely reset only this long after it.
+pub(super) const ROUNDING: Duration = Duration::from_secs(1);
+/// How long a reading with neither `t` nor `w` is believed.
+const UNTIMED: Duration = Duration::from_secs(5);
+/// Timers are coarser than the pace of a large quota, so the backlog may catch up by this much.
+const CATCH_UP: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Window {
+    /// `r`, less requests that ended with no reading.
+    pub remaining: u64,
+    /// The reset is no earlier than this.
+    earliest: Moment,
+    /// Arrival plus `t`.
+    pub resets: Moment,
+    read_at: Moment,
+    pub next_backlog: Moment,
+}
+
+impl Window {
+    pub fn surely_reset(&self) -> Moment {
+        self.resets + ROUNDING
+    }
+
+    /// Spreads the `budget` that is left over the rest of the window, ending a second early.
+    pub fn pace(&mut self, budget: u64, now: Moment) {
+        let left = (self.resets - ROUNDING).since(now);
+        let step = left / u32::try_from(budget.max(1)).unwrap_or(u32::MAX);
+        self.next_backlog = self.next_backlog.max(now - CATCH_UP) + step;
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Policy {
+    pub id: PolicyId,
+    /// By endpoint: whether its replies name this policy.
+    pub governs: [bool; 2],
+    pub limit: Option<u64>,
+    pub period: Option<Duration>,
+    pub window: Option<Window>,
+}
+
+impl Policy {
+    pub fn new(id: PolicyId) -> Self {
+        Self { id, governs: [false; 2], limit: None, period: None, window: None }
+    }
+
+    /// The window, until it has surely reset.
+    pub fn open(&self, now: Moment) -> Option<&Window> {
+        self.window.as_ref().filter(|window| now < window.surely_reset())
+    }
+
+    /// Takes in the reply to a request that left at `left`. `refused_for` is the wait that came
+    /// with a 429 from this policy.
+    pub fn read(
+        &mut self,
+        reading: &Reading,
+        refused_for: Option<Duration>,
+        left: Moment,
+        arrived: Moment,
+    ) {
+        self.limit = reading.limit.or(self.limit);
+        self.period = reading.period.or(self.period);
+        let Some(remaining) = reading.remaining else { return self.spend_unseen(arrived) };
+        let reset = refused_for.or(reading.reset);
+        let new = Window {
+            remaining,
+            earliest: left + reset.unwrap_or_default() - ROUNDING,
+            resets: arrived + reset.or(self.period.map(|w| w.min(UNTIMED * 12))).unwrap_or(UNTIMED),
+            read_at: arrived,
+            next_backlog: Moment(i64::MIN / 2),
+        };
+        let Some(known) = self.window.as_mut().filter(|w| arrived < w.surely_reset()) else {
+            self.window = Some(new);
+            return;
+        };
+        let fresh = left >= known.read_at;
+        let of_an_earlier_window = new.surely_reset() <= known.earliest;
+        let overlaps = !of_an_earlier_window && new.earliest < known.surely_reset();
+        let read_at = known.read_at.max(arrived);
+        if of_an_earlier_window && !fresh {
+            return;
+        } else if refused_for.is_some() {
+            *known = new;
+        } else if overlaps && remaining < known.remaining {
+            // The same window, so each reading narrows down when it ends.
+            known.remaining = remaining;
+            known.resets = known.resets.min(new.resets);
+        } else if fresh && overlaps && remaining == known.remaining {
+            *known = Window { next_backlog: known.next_backlog, ..new };
+        } else if fresh {
+            *known = new;
+        } else {
+            known.remaining = known.remaining.min(remaining);
+        }
+        known.read_at = read_at;
+    }
+
+    /// Counts a request that may have cost a unit but brought no reading.
+    pub fn spend_unseen(&mut self, arrived: Moment) {
+        if let Some(window) = &mut self.window {
+            window.remaining = window.remaining.saturating_sub(1);
+            window.read_at = window.read_at.max(arrived);
+        }
+    }
+
+    pub fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
+        (self.window.iter_mut())
+            .flat_map(|w| [&mut w.earliest, &mut w.resets, &mut w.read_at, &mut w.next_backlog])
+    }
+}

@@ -1,0 +1,97 @@
+//! The end of DATA: converts the message, hands it to the relay, logs the verdict and words the reply.
+
+use std::sync::Arc;
+
+use tracing::{error, info};
+
+use super::front::{self, Submission};
+use crate::admission::{self, Verdict};
+use crate::cluster::Cluster;
+use crate::convert::{Rejection, convert};
+use crate::relay::{Halted, Relay};
+use crate::smtp::Reply;
+use crate::spool::NewMessage;
+
+/// A larger message is converted off the async threads.
+const INLINE_CONVERSION: usize = 256 << 10;
+
+pub struct Intake {
+    pub relay: Arc<Relay>,
+    pub cluster: Option<Arc<Cluster>>,
+}
+
+fn halted(_: Halted) -> Reply {
+    Reply::new(451, "4.3.0", "the spool has failed, try again later")
+}
+
+/// Consumes the raw message, so that its memory is free before the commit.
+fn prepare(submission: Submission) -> Result<(NewMessage, Vec<String>), Rejection> {
+    let Submission { envelope, data, config, listener, user, .. } = submission;
+    let mut converted = convert(&envelope, &data, &config.rules(Some(&listener), user.as_deref()))?;
+    drop(data);
+    let changes = std::mem::take(&mut converted.changes);
+    let user = user.as_ref().map(|user| user.name.as_str());
+    Ok((admission::prepare(converted, envelope.mail_from, user), changes))
+}
+
+impl Intake {
+    fn count(&self, verdict: &'static str) {
+        let _ = self.relay.inspect(|core, _| {
+            *core.verdicts.entry(verdict).or_default() += 1;
+            Ok(())
+        });
+    }
+}
+
+impl front::Intake for Intake {
+    fn room(&self, user: Option<&str>, size: u64) -> Result<(), Reply> {
+        let Some(reason) = self.relay.lacks_room(user, size).map_err(halted)? else {
+            return Ok(());
+        };
+        info!(user, reason, "spool_full");
+        let verdict = Verdict::Full(reason);
+        self.count(verdict.name());
+        Err(verdict.reply())
+    }
+
+    async fn submit(&self, submission: Submission) -> Reply {
+        let (client, account) = (submission.peer, submission.user.clone());
+        let user = account.as_ref().map(|user| user.name.as_str());
+        let mode = account.as_ref().and_then(|user| user.on_exhausted);
+        let mode = mode.unwrap_or(submission.listener.on_exhausted);
+        let (mail_from, size) = (submission.envelope.mail_from.clone(), submission.data.len());
+        let prepared = match size <= INLINE_CONVERSION {
+            true => Ok(prepare(submission)),
+            false => tokio::task::spawn_blocking(move || prepare(submission)).await,
+        };
+        let (message, changes) = match prepared {
+            Ok(Ok(prepared)) => prepared,
+            Ok(Err(Rejection { code, status, reason })) => {
+                info!(%client, user, mail_from, size, code, reason, "rejected");
+                self.count("rejected");
+                return Reply::new(code, status, reason);
+            }
+            Err(_) => {
+                error!(%client, user, mail_from, size, "conversion panicked");
+                return Reply::new(451, "4.3.0", "internal error; not kept");
+            }
+        };
+        let (recipients, message_id) = (message.recipients.len(), message.message_id.clone());
+        let verdict = match &self.cluster {
+            Some(cluster) => cluster.submit(message, mode).await,
+            None => self.relay.submit(message, mode, &[]).await,
+        };
+        let verdict = match verdict {
+            Ok(verdict) => verdict,
+            Err(fault) => return halted(fault),
+        };
+        self.count(verdict.name());
+        let reply = verdict.reply();
+        let id = verdict.id().map(tracing::field::display);
+        let changes = (!changes.is_empty()).then(|| changes.join("; "));
+        let told =
+            (!matches!(verdict, Verdict::Accepted { remark: None, .. })).then_some(&reply.text);
+        info!(id, %client, user, mail_from, recipients, size, message_id, changes, told, "{}", verdict.name());
+        reply
+    }
+}

@@ -1,0 +1,260 @@
+//! The spool's directory: sled, segment files, and the syncs that make a commit survive a power
+//! cut. The only user of sled.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::store::{Append, Commit, Pairs, Store};
+
+pub const FORMAT: u32 = 1;
+const LABEL: &str = "FORMAT";
+const SLED: &str = "sled";
+const SEGMENTS: &str = "segments";
+const DAMAGED: &str = "damaged";
+const SLED_CACHE: u64 = 4 << 20;
+
+/// Where a spool's mail goes. Real mail must never drain into the sandbox, nor test mail into Bird.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Purpose {
+    Bird,
+    Sandbox,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Label {
+    format: u32,
+    purpose: Option<Purpose>,
+}
+
+/// A spool's directory, checked and locked against other processes.
+pub struct Directory {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Directory {
+    /// Whether a relay has ever run here.
+    pub fn exists(path: &Path) -> bool {
+        path.join(LABEL).exists()
+    }
+
+    /// Checks the format and the purpose, changing nothing. False if there is no spool yet.
+    pub fn inspect(path: &Path, purpose: Purpose) -> Result<bool, Error> {
+        let text = match fs::read_to_string(path.join(LABEL)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            text => text?,
+        };
+        let table: toml::Table = toml::from_str(&text).map_err(|_| Error::Unlabelled)?;
+        match table.get("format").and_then(toml::Value::as_integer) {
+            Some(format) if format > FORMAT.into() => return Err(Error::NewerFormat(format)),
+            _ => {}
+        }
+        match table.try_into() {
+            Ok(Label { format: FORMAT, purpose: Some(found) }) if found == purpose => Ok(true),
+            Ok(Label { format: FORMAT, purpose: Some(found) }) => Err(Error::OtherPurpose(found)),
+            _ => Err(Error::Unlabelled),
+        }
+    }
+
+    /// Creates the spool if there is none.
+    pub fn lock(path: &Path, purpose: Purpose) -> Result<Self, Error> {
+        Self::inspect(path, purpose)?;
+        make_directory(path)?;
+        let lock = private().write(true).create(true).truncate(false).open(path.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse,
+            TryLockError::Error(error) => error.into(),
+        })?;
+        if !Self::inspect(path, purpose)? {
+            if fs::read_dir(path.join(SEGMENTS)).is_ok_and(|mut files| files.next().is_some()) {
+                return Err(Error::Unlabelled);
+            }
+            let label = Label { format: FORMAT, purpose: Some(purpose) };
+            let mut file = tempfile::NamedTempFile::new_in(path)?;
+            file.write_all(toml::to_string(&label).map_err(io::Error::other)?.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(path.join(LABEL)).map_err(io::Error::from)?;
+            fs::set_permissions(path, Permissions::from_mode(0o700))?;
+        }
+        make_directory(&path.join(SEGMENTS))?;
+        sync(path)?;
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// Moves sled's directory out of the way, if there is one, and says where to.
+    pub fn set_index_aside(&self, wall: u64) -> io::Result<Option<PathBuf>> {
+        if !self.path.join(SLED).exists() {
+            return Ok(None);
+        }
+        make_directory(&self.path.join(DAMAGED))?;
+        let aside = self.path.join(DAMAGED).join(format!("{SLED}-{wall}"));
+        fs::rename(self.path.join(SLED), &aside)?;
+        sync(&self.path)?;
+        Ok(Some(aside))
+    }
+}
+
+pub struct Disk {
+    db: sled::Db,
+    /// sled's `flush` only calls `sync_file_range`, which a power cut can undo, so we sync this.
+    db_file: File,
+    directory: Directory,
+}
+
+impl Disk {
+    pub fn open(directory: Directory) -> Result<Self, Error> {
+        let path = directory.path.join(SLED);
+        make_directory(&path)?;
+        // sled takes a snapshot that a crash left half written for corruption.
+        for file in fs::read_dir(&path)? {
+            let file = file?.path();
+            if file.extension().is_some_and(|extension| extension == "generating") {
+                fs::remove_file(file)?;
+            }
+        }
+        // Likewise its settings, if the very first start was cut short.
+        if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
+            let _ = fs::remove_file(path.join("conf"));
+        }
+        let config =
+            sled::Config::new().path(&path).cache_capacity(SLED_CACHE).flush_every_ms(None);
+        let db = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open())) {
+            Ok(Ok(db)) => db,
+            Ok(Err(sled::Error::Io(error))) if error.raw_os_error().is_some() => Err(error)?,
+            Ok(Err(error)) => return Err(Error::IndexLost(error.to_string())),
+            Err(_) => return Err(Error::IndexLost("sled cannot read its files".into())),
+        };
+        db.flush().map_err(io::Error::from)?;
+        for file in fs::read_dir(&path)? {
+            let file = file?.path();
+            let mode = if file.is_dir() { 0o700 } else { 0o600 };
+            fs::set_permissions(&file, Permissions::from_mode(mode))?;
+            sync(&file)?;
+        }
+        sync(&path)?;
+        Ok(Self { db, db_file: File::open(path.join("db"))?, directory })
+    }
+
+    fn segment(&self, number: u64) -> PathBuf {
+        self.directory.path.join(SEGMENTS).join(format!("{number:012}.seg"))
+    }
+
+    fn append(&self, segment: u64, Append { offset, pieces }: &Append) -> io::Result<()> {
+        let mut file = private().write(true).create(true).open(self.segment(segment))?;
+        file.seek(SeekFrom::Start(*offset))?;
+        let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let mut slices = slices.as_mut_slice();
+        while slices.iter().any(|slice| !slice.is_empty()) {
+            match file.write_vectored(slices) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut slices, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        file.sync_data()
+    }
+}
+
+impl Store for Disk {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.db.get(key)?.map(|value| value.to_vec()))
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_> {
+        let pairs = self.db.range(from..to);
+        Box::new(pairs.map(|pair| Ok(pair.map(|(key, value)| (key.to_vec(), value.to_vec()))?)))
+    }
+
+    fn segments(&self) -> io::Result<BTreeMap<u64, u64>> {
+        let mut segments = BTreeMap::new();
+        for file in fs::read_dir(self.directory.path.join(SEGMENTS))? {
+            let file = file?;
+            let name = file.file_name();
+            if let Some(Ok(number)) =
+                name.to_str().and_then(|n| n.strip_suffix(".seg")).map(str::parse)
+            {
+                segments.insert(number, file.metadata()?.len());
+            }
+        }
+        Ok(segments)
+    }
+
+    fn read(&self, segment: u64, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len as usize];
+        File::open(self.segment(segment))?.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    fn commit(&self, commit: &Commit) -> io::Result<()> {
+        let segments = self.directory.path.join(SEGMENTS);
+        for (segment, append) in &commit.appends {
+            self.append(*segment, append)?;
+        }
+        if commit.appends.values().any(|append| append.offset == 0) {
+            sync(&segments)?;
+        }
+        let mut batch = sled::Batch::default();
+        for (key, value) in &commit.values {
+            match value {
+                Some(value) => batch.insert(key.as_slice(), value.as_slice()),
+                None => batch.remove(key.as_slice()),
+            }
+        }
+        self.db.apply_batch(batch)?;
+        self.db.flush()?;
+        self.db_file.sync_data()?;
+        for segment in &commit.unlinks {
+            let path = self.segment(*segment);
+            let gone = if commit.set_aside.contains(segment) {
+                let damaged = self.directory.path.join(DAMAGED);
+                make_directory(&damaged)?;
+                fs::rename(&path, damaged.join(path.file_name().unwrap_or_default()))
+            } else {
+                fs::remove_file(&path)
+            };
+            match gone {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        if !commit.unlinks.is_empty() {
+            // A segment that came back after a power cut would mislead `queue recover`.
+            sync(&segments)?;
+        }
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let volume = rustix::fs::fstatvfs(&self.db_file)?;
+        Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// With its parents, each synced into the one above.
+fn make_directory(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    if let Some(parent) = path.parent().filter(|_| !path.is_dir()) {
+        make_directory(parent)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        sync(parent)?;
+    }
+    Ok(())
+}
