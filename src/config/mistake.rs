@@ -1,12 +1,12 @@
-//! Words a mistake in the file, with its line and key. No value is ever quoted: a secret may have
-//! been pasted under any key.
+//! Words a mistake in the file, with its line and key. The parsers quote the value, which is left
+//! out here: a secret may have been pasted under any key.
 
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
 /// The parsers' words for what they expected, and ours.
-const PLAINER: [(&str, &str); 10] = [
+const PLAINER: [(&str, &str); 11] = [
     ("expected a duration", r#"expected a time in quotes, such as "30s", "15m" or "5d""#),
     ("expected parsable string", SIZE),
     ("expected an integer or string", SIZE),
@@ -15,9 +15,12 @@ const PLAINER: [(&str, &str); 10] = [
     ("expected socket address", ADDRESS),
     ("expected a sequence", "expected a list, as in key = [\"...\"] or under a [[double]] heading"),
     ("expected a boolean", "expected true or false, without quotes"),
+    ("wanted ", "expected a word in quotes"),
     ("expected struct", "expected a table, under a [single] heading"),
     ("expected u", "expected a whole number, not negative and without quotes"),
 ];
+const SINGLE_TABLES: [&str; 9] =
+    ["api", "spool", "http", "log", "limits", "send", "mail", "notices", "cluster"];
 const SIZE: &str = r#"expected a size such as "20MB" or "1GiB""#;
 const ADDRESS: &str = r#"expected an IP address and a port, such as "127.0.0.1:2525" or "[::]:25""#;
 
@@ -77,14 +80,18 @@ impl Source<'_> {
     pub fn syntax(&self, error: &toml::de::Error) -> String {
         let offset = error.span().map_or(0, |span| span.start);
         let start = self.text.get(..offset).and_then(|before| before.rfind('\n'));
-        let line = self.text[start.map_or(0, |at| at + 1)..].lines().next().unwrap_or_default();
+        let (earlier, rest) = self.text.split_at(start.map_or(0, |at| at + 1));
         let is_key = |word: &&str| {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || "_.".contains(c))
         };
-        match line.split_once('=').map(|(key, _)| key.trim()).filter(is_key) {
-            Some(key) => format!("{}: {key}: {}", self.line(offset), error.message()),
-            None => format!("{}: {}", self.line(offset), error.message()),
-        }
+        let assignment = rest.lines().next().and_then(|line| line.split_once('='));
+        let Some(key) = assignment.map(|(key, _)| key.trim()).filter(is_key) else {
+            return format!("{}: {}", self.line(offset), error.message());
+        };
+        let heading = earlier.lines().rev().find_map(|line| line.trim_start().strip_prefix('['));
+        let table = heading.and_then(|text| text.trim_start_matches('[').split(']').next());
+        let table = table.filter(is_key).map(|name| format!("{name}.")).unwrap_or_default();
+        format!("{}: {table}{key}: {}", self.line(offset), error.message())
     }
 
     /// An unknown or missing key, or a value of the wrong type.
@@ -92,6 +99,10 @@ impl Source<'_> {
         let (key, message) = (error.path().to_string(), error.inner().message());
         // serde puts what it found before this, and what it wanted after.
         let cause = match message.rsplit_once(", expected ") {
+            // serde reads a list of tables as one table's values, in order.
+            _ if key.strip_suffix("[0]").is_some_and(|name| SINGLE_TABLES.contains(&name)) => {
+                "expected struct".into()
+            }
             Some((_, keys)) if message.starts_with("unknown field") => {
                 format!("unknown key; expected {keys}")
             }

@@ -194,12 +194,13 @@ impl<I: Intake> Policy for Client<'_, I> {
             return;
         }
         self.settings = Arc::clone(&current);
-        if let Identity::User(old) = &self.identity {
-            self.identity = match current.user(old.name.as_bytes()) {
-                Some(new) if new.password_hash == old.password_hash => Identity::User(new.clone()),
-                _ => Identity::Anonymous,
-            };
-        }
+        self.identity = match &self.identity {
+            Identity::User(old) => (current.user(old.name.as_bytes()))
+                .filter(|new| new.password_hash == old.password_hash)
+                .map_or(Identity::Anonymous, |new| Identity::User(new.clone())),
+            Identity::Unverified if self.takes_any_login() => Identity::Unverified,
+            Identity::Unverified | Identity::Anonymous => Identity::Anonymous,
+        };
     }
 
     fn offer(&self) -> Offer<'_> {
