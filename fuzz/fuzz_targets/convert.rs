@@ -1,0 +1,30 @@
+//! Conversion: any bytes are refused for good, or go to the envelope's recipients alone, with no
+//! line break in a header.
+#![no_main]
+
+use bird_relay::config::Config;
+use bird_relay::convert::{Envelope, SignedMail, convert};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let mut config = Config::default();
+    if data.len() % 2 == 1 {
+        config.mail.signed = SignedMail::Strip;
+        config.listener[0].charset = Some("shift_jis".into());
+    }
+    let rcpt_to = vec!["a@example.org".to_owned(), "b@example.org".to_owned()];
+    let envelope = Envelope { mail_from: "app@example.com".into(), rcpt_to };
+    match convert(&envelope, data, &config.rules(config.listener.first(), None)) {
+        Err(rejection) => assert!((500..600).contains(&rejection.code)),
+        Ok(converted) => {
+            let mut reached: Vec<_> =
+                converted.recipients.iter().map(|r| r.mailbox.email.to_lowercase()).collect();
+            reached.sort();
+            assert_eq!(reached, envelope.rcpt_to);
+            let subject = &converted.content.subject;
+            assert!((1..=998).contains(&subject.chars().count()));
+            assert!(converted.headers.len() <= 25);
+            let values = converted.headers.iter().flat_map(|(name, value)| [name, value]);
+            assert!(values.chain([subject]).all(|text| !text.contains(['\r', '\n'])));
+        }
+    }
+});
