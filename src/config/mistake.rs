@@ -84,14 +84,25 @@ impl Source<'_> {
         let is_key = |word: &&str| {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || "_.".contains(c))
         };
-        let assignment = rest.lines().next().and_then(|line| line.split_once('='));
+        let line = rest.lines().next().unwrap_or_default();
+        // Text that was copied from a web page has these, and looks right.
+        let is_lookalike = |c: &char| !c.is_ascii() && !c.is_alphanumeric();
+        let cause = match line.chars().take_while(|&c| c != '#').find(is_lookalike) {
+            Some(c) => format!(
+                "{}; the line has U+{:04X}, which may only look like a space or a quote",
+                error.message(),
+                u32::from(c)
+            ),
+            None => error.message().to_owned(),
+        };
+        let assignment = line.split_once('=');
         let Some(key) = assignment.map(|(key, _)| key.trim()).filter(is_key) else {
-            return format!("{}: {}", self.line(offset), error.message());
+            return format!("{}: {cause}", self.line(offset));
         };
         let heading = earlier.lines().rev().find_map(|line| line.trim_start().strip_prefix('['));
         let table = heading.and_then(|text| text.trim_start_matches('[').split(']').next());
         let table = table.filter(is_key).map(|name| format!("{name}.")).unwrap_or_default();
-        format!("{}: {table}{key}: {}", self.line(offset), error.message())
+        format!("{}: {table}{key}: {cause}", self.line(offset))
     }
 
     /// An unknown or missing key, or a value of the wrong type.

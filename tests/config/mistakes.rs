@@ -37,6 +37,7 @@ fn syntax() {
         ("[api]\nbk_us1_s3cret #", ""),
         ("[api #", ""),
     ]);
+    assert!(complaint("[api]\nbatch =\u{a0}true").contains("U+00A0"));
     assert!(complaint(b"[api]\n# J\xf6rg\n").contains("relay.toml:2: this is not UTF-8"));
 }
 
