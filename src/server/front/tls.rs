@@ -82,6 +82,7 @@ pub(super) fn likely_mistake(error: &io::Error) -> Option<&'static str> {
             AlertDescription::UnknownCA
             | AlertDescription::BadCertificate
             | AlertDescription::CertificateUnknown
+            | AlertDescription::DecryptError
             | AlertDescription::CertificateExpired,
         ) => "the client does not trust the certificate; check its name, expiry and chain",
         _ => "the TLS handshake failed",
