@@ -1,6 +1,6 @@
 //! A private Postfix that sends everything to one smarthost. It needs root, or sudo.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -31,7 +31,7 @@ impl Postfix {
             // Out of reach of Ctrl-C and test runners. sudo needs the terminal's group.
             script.process_group(0);
         }
-        let mut script = script
+        let script = script
             .arg(repository("tests/support/postfix.sh"))
             .arg(dir.path().join("postfix"))
             .args([address.port(), smarthost.port()].map(|port| port.to_string()))
@@ -40,10 +40,8 @@ impl Postfix {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let mut line = String::new();
-        BufReader::new(script.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let postfix = Self { address, script, dir };
-        assert_eq!(line, "started\n", "Postfix did not start");
+        let mut postfix = Self { address, script, dir };
+        assert_eq!(postfix.answer(), "started\n", "Postfix did not start");
         eventually("Postfix to greet", || Smtp::try_open(address).is_ok());
         postfix
     }
@@ -52,13 +50,21 @@ impl Postfix {
         Smtp::open(self.address)
     }
 
+    /// For reading, not for counting: in a burst, lines go missing.
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.dir.path().join("postfix/maillog")).unwrap_or_default()
     }
 
-    /// How many messages have left its queue, whether sent or bounced.
-    pub fn finished(&self) -> usize {
-        self.log().lines().filter(|line| line.ends_with(": removed")).count()
+    /// How many messages are in its queue.
+    pub fn queued(&mut self) -> usize {
+        writeln!(self.script.stdin.as_mut().unwrap()).unwrap();
+        self.answer().trim().parse().unwrap()
+    }
+
+    fn answer(&mut self) -> String {
+        let mut line = String::new();
+        BufReader::new(self.script.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        line
     }
 }
 

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs a private Postfix on loopback until standard input closes, then stops and removes it.
 # It has its own configuration and queue, and retries after seconds. Run as root.
+# It answers each line of input with the number of messages in the queue.
 #
 # usage: postfix.sh NEW_DIRECTORY PORT SMARTHOST_PORT [NAME=VALUE...]
 set -euo pipefail
@@ -74,4 +75,8 @@ touch -d '-1 min' "$etc"/*.cf
 
 postfix -c "$etc" start </dev/null >&2
 echo started
-cat >/dev/null
+while read -r; do
+  # A message that is moving between two queues can escape one pass, so there are two.
+  { find "$dir"/queue/{incoming,active,deferred,active,incoming} -type f -printf '%f\n' || true; } \
+    2>/dev/null | sort -u | wc -l
+done
