@@ -85,6 +85,8 @@ pub struct Circumstances<'a> {
     /// Why mail would not leave now, whatever the quota says.
     pub stalled: Option<String>,
     pub free_bytes: u64,
+    /// The other relays' backlogs, each of which takes its turn like a flow.
+    pub peer_backlogs: Vec<u64>,
     pub claims: &'a [Claim],
     pub now: Stamp,
 }
@@ -142,7 +144,9 @@ fn admit(spool: &mut Spool, message: NewMessage, given: &Circumstances) -> Decis
     // Mail that is admitted already will leave first, whichever flow it is of.
     let budget =
         ledger.budget(Endpoint::Send, now.running).saturating_sub(spool.admitted.len() as u64);
-    let room = budget.saturating_sub(spool.backlog.ahead(flow));
+    let turns = u64::from(spool.backlog.waiting(flow)) + 1;
+    let at_peers: u64 = given.peer_backlogs.iter().map(|backlog| turns.min(*backlog)).sum();
+    let room = budget.saturating_sub(spool.backlog.ahead(flow) + at_peers);
     let retry_after = || ledger.hint(now.running);
     let (held, remark) = match (&given.stalled, mode) {
         (Some(reason), OnExhausted::Refuse) => return Verdict::Stalled(reason.clone()).into(),
@@ -157,7 +161,7 @@ fn admit(spool: &mut Spool, message: NewMessage, given: &Circumstances) -> Decis
     let records = spool.keep(message, held, now);
     let id = records[0].id;
     let admitted = !held && remark.is_none();
-    let first_of_flow = spool.backlog.waiting(flow) == 0;
+    let first_of_flow = turns == 1;
     while let Some(older) = admitted.then(|| spool.backlog.pop_flow(flow)).flatten() {
         spool.admitted.push(flow, older);
     }

@@ -1,32 +1,149 @@
 //! Lets several relays share one quota and one set of receipts, through Redis or Valkey.
+//!
+//! Redis is never the only place that knows of a message. When it fails, the relay goes on with its
+//! own ledger and receipts, and joins again by itself.
+
+mod exchange;
+mod ledger;
+mod link;
+mod receipts;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
-use crate::admission::Verdict;
-use crate::config::{self, OnExhausted};
-use crate::relay::{Halted, Relay};
-use crate::spool::NewMessage;
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use crate::clock::Moment;
+use crate::config;
+use crate::quota::Demand;
+use crate::relay::{ClusterView, Halted, Relay};
+use exchange::Visit;
+use link::{Link, PATIENCE, Update};
+
+const RECONNECT: Duration = Duration::from_millis(500);
 
 pub struct Cluster {
     relay: Arc<Relay>,
+    settings: config::Cluster,
+    name: String,
+    /// While Redis is in use.
+    link: ArcSwapOption<Link>,
+    /// There are receipts to publish.
+    news: Notify,
+    rounds_begun: AtomicU64,
+    rounds_ended: watch::Sender<u64>,
+    /// Updates that cannot be made again from the spool.
+    unsaid: Mutex<Vec<Update>>,
+    leaving: CancellationToken,
+    task: TaskTracker,
 }
+
+/// A connection, and the result of its first exchange.
+type Session = (Arc<Link>, (Demand, Moment));
 
 impl Cluster {
+    /// Returns after the first attempt to reach Redis, whether or not that worked.
     pub async fn join(
-        _relay: Arc<Relay>,
-        _settings: &config::Cluster,
-    ) -> anyhow::Result<Arc<Self>> {
-        anyhow::bail!("clusters are not built yet")
+        relay: Arc<Relay>,
+        settings: &config::Cluster,
+        port: u16,
+    ) -> Result<Arc<Self>, Halted> {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        relay.inspect(|core, _| {
+            core.spool.record_receipt_news();
+            Ok(())
+        })?;
+        let cluster = Arc::new(Self {
+            relay,
+            settings: settings.clone(),
+            name: settings.name.clone().unwrap_or_else(|| format!("{host}:{port}")),
+            link: ArcSwapOption::empty(),
+            news: Notify::new(),
+            rounds_begun: AtomicU64::new(0),
+            rounds_ended: watch::Sender::new(0),
+            unsaid: Mutex::default(),
+            leaving: CancellationToken::new(),
+            task: TaskTracker::new(),
+        });
+        let first = cluster.connect().await;
+        let running = cluster.clone();
+        cluster
+            .task
+            .spawn(async move { running.leaving.run_until_cancelled(running.stay(first)).await });
+        Ok(cluster)
     }
 
-    pub async fn submit(&self, message: NewMessage, mode: OnExhausted) -> Result<Verdict, Halted> {
-        self.relay.submit(message, mode, &[]).await
+    async fn connect(&self) -> anyhow::Result<Session> {
+        let link = Arc::new(Link::open(&self.settings).await?);
+        let exchanged = self.exchange(&link, Visit::First).await?;
+        self.link.store(Some(link.clone()));
+        info!(name = self.name, "joined the cluster; the quota and receipts are shared");
+        Ok((link, exchanged))
     }
 
-    pub async fn leave(&self) {}
+    async fn stay(&self, mut session: anyhow::Result<Session>) -> Result<(), Halted> {
+        loop {
+            let fault = match session {
+                Ok((link, exchanged)) => {
+                    let work = async {
+                        tokio::try_join!(
+                            self.keep_ledger(&link, exchanged),
+                            self.keep_receipts(&link)
+                        )
+                    };
+                    let ended = link.broken.run_until_cancelled(work).await;
+                    link.broken.cancel();
+                    ended
+                        .and_then(Result::err)
+                        .unwrap_or_else(|| anyhow::anyhow!("it has stopped answering"))
+                }
+                Err(fault) => fault,
+            };
+            self.go_alone(fault.to_string())?;
+            tokio::time::sleep(RECONNECT).await;
+            session = self.connect().await;
+        }
+    }
+
+    fn go_alone(&self, reason: String) -> Result<(), Halted> {
+        self.link.store(None);
+        self.relay.change(|core, now| {
+            if core.cluster.as_ref().is_none_or(|view| view.fault.is_none()) {
+                warn!(
+                    reason,
+                    "Redis is unavailable; going on with the local ledger and receipts, so a client \
+                     that fails over may cause a duplicate"
+                );
+            }
+            core.cluster = Some(ClusterView { fault: Some(reason), peers: Vec::new() });
+            core.quota.unshare(now.running);
+            Ok(())
+        })?;
+        self.shelve_news()
+    }
+
+    /// The lease is left to run out, so that a restart within it doubles nothing.
+    pub async fn leave(&self) {
+        let link = self.link.load_full();
+        if link.is_some() {
+            let _ = tokio::time::timeout(PATIENCE, self.published()).await;
+        }
+        self.leaving.cancel();
+        self.task.close();
+        self.task.wait().await;
+        if let Some(link) = link {
+            let _ = self.exchange(&link, Visit::Last).await;
+        }
+    }
 }
 
-/// Whether Redis answers. Changes nothing there.
-pub async fn check(_settings: &config::Cluster) -> anyhow::Result<()> {
-    anyhow::bail!("clusters are not built yet")
+/// Whether Redis answers and runs scripts. Changes nothing there.
+pub async fn check(settings: &config::Cluster) -> anyhow::Result<()> {
+    Link::open(settings).await?.read().await.map(drop)
 }

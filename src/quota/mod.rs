@@ -46,6 +46,10 @@ impl Quota {
         Self { ledger, next_ticket: u64::from(instance) << 32, shared: None }
     }
 
+    pub fn instance(&self) -> u32 {
+        instance_of(self.next_ticket)
+    }
+
     pub fn ticket_id(&mut self) -> u64 {
         let serial = (self.next_ticket as u32).wrapping_add(1);
         self.next_ticket = self.next_ticket >> 32 << 32 | u64::from(serial);
@@ -87,6 +91,7 @@ impl Quota {
     pub fn share(&mut self, mut ledger: Ledger, reported: usize, granted: Vec<Ticket>) {
         let shared = self.shared.get_or_insert_default();
         shared.unreported.drain(..reported.min(shared.unreported.len()));
+        ledger.reserve = self.ledger.reserve;
         for Settlement { ticket, usage, arrived } in &shared.unreported {
             ledger.settle(ticket, usage, *arrived);
         }
@@ -106,7 +111,12 @@ impl Quota {
     pub fn unshare(&mut self, now: Moment) {
         self.return_grants(now);
         self.shared = None;
-        let instance = self.next_ticket >> 32;
-        self.ledger.retain_tickets(|id| id >> 32 == instance);
+        let instance = self.instance();
+        self.ledger.retain_tickets(|id| instance_of(id) == instance);
     }
+}
+
+/// The relay that holds a ticket.
+pub fn instance_of(ticket_id: u64) -> u32 {
+    (ticket_id >> 32) as u32
 }

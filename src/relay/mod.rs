@@ -23,7 +23,7 @@ use crate::clock::{Clock, Moment, Stamp, WallClock};
 use crate::config::Config;
 use crate::drain::{Attempt, Drain, Heard, Outcome, Scene};
 use crate::notice::Postmaster;
-use crate::quota::Quota;
+use crate::quota::{Demand, Quota};
 use crate::spool::{self, Spool, Store};
 
 /// The spool can no longer be trusted, and the process is about to exit.
@@ -46,6 +46,8 @@ pub struct Peer {
     pub is_self: bool,
     /// Requests that it has yet to send.
     pub backlog: u64,
+    /// Those of them that are waiting for the quota, and for nothing else.
+    pub waiting: u64,
     pub seen: Moment,
 }
 
@@ -231,6 +233,13 @@ impl<A: Api> Relay<A> {
             }
         });
         settled.map(drop)
+    }
+
+    /// The requests that the drain would start now, if it were granted tickets.
+    pub(crate) fn demand(&self, core: &mut Core, now: Stamp) -> Demand {
+        let config = self.config.load();
+        let (drain, mut scene) = core.scene(&config, now);
+        if self.api.load().is_some() { drain.demand(&mut scene) } else { Demand::default() }
     }
 
     /// Returns once `commit` is durable.

@@ -31,9 +31,20 @@ impl Core {
         let Given { mode, limits, free_bytes, claims } = given;
         let stalled = self.drain.stalled(&self.spool, &self.quota, now.running);
         let ledger = &self.quota.ledger;
+        let peers = self.cluster.iter().flat_map(|view| &view.peers).filter(|peer| !peer.is_self);
+        let peer_backlogs = peers.map(|peer| peer.waiting).collect();
         step(
             &mut self.spool,
-            &Circumstances { mode, limits, ledger, stalled, free_bytes, claims, now },
+            &Circumstances {
+                mode,
+                limits,
+                ledger,
+                stalled,
+                free_bytes,
+                peer_backlogs,
+                claims,
+                now,
+            },
         )
     }
 

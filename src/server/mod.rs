@@ -114,8 +114,9 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
 
     let writer = relay.spawn_writer()?;
     tokio::spawn(relay.clone().keep_time(CHORES));
+    let port = front.addresses().first().map_or(0, |address| address.port());
     let cluster = match config.cluster.as_ref().filter(|_| purpose == Purpose::Bird) {
-        Some(settings) => Some(Cluster::join(relay.clone(), settings).await?),
+        Some(settings) => Some(Cluster::join(relay.clone(), settings, port).await?),
         None => None,
     };
     relay.connect(client);

@@ -1,0 +1,135 @@
+//! The value that a cluster keeps in Redis: the ledger, and whose turn it is. Each relay reads it,
+//! applies the ledger's own rules and writes it back if nobody else has. Does no I/O.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+use crate::quota::{Demand, Endpoint, Ledger, Pace, Ticket, instance_of};
+use crate::relay::Peer;
+
+/// A relay that wants tickets asks at least this often,
+pub(super) const POLL: Duration = Duration::from_millis(100);
+/// and sooner when only a peer's turn is in the way.
+const TURN: Duration = Duration::from_millis(20);
+/// A peer that has not asked for this long loses its turn.
+const ABSENT: Duration = Duration::from_millis(600);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Member {
+    pub instance: u32,
+    pub name: String,
+    pub backlog: u64,
+    seen: Moment,
+    /// By endpoint: whether it has a backlog to send, and how many tickets it has had for that.
+    wants: [bool; 2],
+    served: [u64; 2],
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Shared {
+    pub ledger: Ledger,
+    members: Vec<Member>,
+}
+
+pub(super) struct Grant {
+    pub tickets: Vec<Ticket>,
+    pub unmet: Demand,
+    /// When asking again may bring more.
+    pub ready: Option<Moment>,
+}
+
+impl Member {
+    pub fn new(instance: u32, name: String, backlog: u64) -> Self {
+        Self { instance, name, backlog, ..Self::default() }
+    }
+}
+
+impl Shared {
+    pub fn new(ledger: Ledger) -> Self {
+        Self { ledger, members: Vec::new() }
+    }
+
+    /// Moves every time onto a clock that is `micros` ahead.
+    pub fn shift(&mut self, micros: i64) {
+        self.ledger.shift(micros);
+        self.members.iter_mut().for_each(|m| m.seen.0 = m.seen.0.saturating_add(micros));
+    }
+
+    /// Forgets the members that fail `keep`, and the requests that they had under way.
+    pub fn retain(&mut self, keep: impl Fn(u32, Moment) -> bool) {
+        self.members.retain(|member| keep(member.instance, member.seen));
+        let members = &self.members;
+        self.ledger.retain_tickets(|id| members.iter().any(|m| m.instance == instance_of(id)));
+    }
+
+    pub fn peers(&self, own_instance: u32) -> Vec<Peer> {
+        let peer = |member: &Member| Peer {
+            name: member.name.clone(),
+            is_self: member.instance == own_instance,
+            backlog: member.backlog,
+            waiting: if member.wants[Endpoint::Send as usize] { member.backlog } else { 0 },
+            seen: member.seen,
+        };
+        let mut peers: Vec<_> = self.members.iter().map(peer).collect();
+        peers.sort_by(|a, b| a.name.cmp(&b.name));
+        peers
+    }
+
+    /// Debits what `me` may have of `demand`. Admitted mail is served first come, first served;
+    /// backlogs take turns.
+    pub fn grant(
+        &mut self,
+        mut me: Member,
+        demand: Demand,
+        ids: &mut impl Iterator<Item = u64>,
+        now: Moment,
+    ) -> Grant {
+        let present = |member: &Member| now.since(member.seen) < ABSENT;
+        let before = self.members.iter().position(|member| member.instance == me.instance);
+        let before = before.map(|index| self.members.swap_remove(index)).unwrap_or_default();
+        (me.seen, me.served) = (now, before.served);
+        let mut grant = Grant { tickets: Vec::new(), unmet: demand, ready: None };
+        let Grant { tickets, unmet, ready } = &mut grant;
+        let wishes = [
+            (&mut unmet.admitted, Endpoint::Send, Pace::AtOnce),
+            (&mut unmet.batches, Endpoint::Batch, Pace::Spread),
+            (&mut unmet.backlog, Endpoint::Send, Pace::Spread),
+        ];
+        for (wanted, endpoint, pace) in wishes.into_iter().filter(|wish| *wish.0 > 0) {
+            let lane = endpoint as usize;
+            let mut turn_ends = u64::MAX;
+            if pace == Pace::Spread {
+                me.wants[lane] = true;
+                let rivals = self.members.iter().filter(|m| m.wants[lane] && present(m));
+                if let Some(least) = rivals.map(|member| member.served[lane]).min() {
+                    // Strict turns would hold a large quota to the speed of polling.
+                    turn_ends = least + 1 + (self.ledger.budget(endpoint, now) / 32).min(1024);
+                    // Time spent idle earns nothing, and time spent alone costs nothing.
+                    let joining = !(before.wants[lane] && present(&before));
+                    me.served[lane] =
+                        me.served[lane].clamp(if joining { least } else { 0 }, turn_ends);
+                }
+            }
+            while *wanted > 0 {
+                let taken = match me.served[lane] < turn_ends {
+                    true => self.ledger.take(ids.next().unwrap_or_default(), endpoint, pace, now),
+                    false => Err(now + TURN),
+                };
+                match taken {
+                    Ok(ticket) => tickets.push(ticket),
+                    Err(at) => {
+                        *ready = Some(ready.map_or(at, |ready| ready.min(at)));
+                        break;
+                    }
+                }
+                *wanted -= 1;
+                me.served[lane] += u64::from(pace == Pace::Spread);
+            }
+        }
+        self.members.push(me);
+        grant
+    }
+}
