@@ -9,7 +9,7 @@ use super::charset::Unlabelled;
 use super::header::{field_line, lines};
 use super::mime::Part;
 use super::parameters::is_token;
-use super::{Changes, quoted, text, words};
+use super::{Changes, locations, quoted, text, words};
 use crate::bird::wire::Attachment;
 
 const MAX_NAME_CHARS: usize = 255;
@@ -22,6 +22,8 @@ pub struct File<'p> {
     pub content_type: String,
     /// The Content-ID as sent.
     pub id: Option<String>,
+    /// The Content-Location, by which the HTML may also link to the file.
+    pub location: Option<String>,
     /// The Content-ID for Bird, once the HTML is known to link to the file.
     pub inline_id: Option<String>,
     pub bytes: Cow<'p, [u8]>,
@@ -47,6 +49,7 @@ impl<'p> File<'p> {
             canonical_name: part.file_name(Unlabelled::LOSSLESS),
             content_type,
             id: part.content_id(),
+            location: locations::of(part, unlabelled),
             inline_id: None,
             bytes,
         }
@@ -59,6 +62,7 @@ impl<'p> File<'p> {
             canonical_name: None,
             content_type: format!("{media_type}; charset=utf-8"),
             id: None,
+            location: None,
             inline_id: None,
             bytes: text.into_bytes().into(),
         }

@@ -19,12 +19,20 @@ pub struct Body {
 }
 
 pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection> {
-    let Layout { mut texts, mut views, mut files, originals } = layout;
+    let Layout { mut texts, mut views, mut files, pages, originals } = layout;
     views.plain.retain(|index| !texts[*index].is_blank());
     views.rich.retain(|index| !texts[*index].is_blank());
     let has_html = views.rich.iter().any(|index| texts[*index].is_html);
     let has_text = views.plain.iter().any(|index| !texts[*index].is_html);
     let mut html = has_html.then(|| join_html(&texts, &views.rich)).transpose()?;
+    // An HTML that is sent as a file keeps its links, and too many files are refused below.
+    let filled = files.iter().filter(|file| !file.bytes.is_empty()).count();
+    if !pages.is_empty() && filled <= MAX_ATTACHMENTS && html.as_ref().is_some_and(|h| fits(h, 0)) {
+        for (index, page) in pages.iter().filter(|(index, _)| views.rich.contains(index)) {
+            texts[*index].shown = page.with_cid_links(&texts[*index].shown, &mut files);
+        }
+        html = Some(join_html(&texts, &views.rich)?);
+    }
     let mut text = has_text.then(|| join_text(&mut texts, &views.plain));
     drop(texts);
 

@@ -1,10 +1,11 @@
 //! Walks the MIME tree and decides what each part is: plain body, HTML body, or file.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::attachment::File;
 use super::charset::Unlabelled;
+use super::locations::Page;
 use super::mime::{Part, bare_id};
 use super::text::Text;
 use super::{Changes, Rejection, SignedMail, quoted, size, transfer};
@@ -14,6 +15,8 @@ pub struct Layout<'p> {
     pub texts: Vec<Text>,
     pub views: Views,
     pub files: Vec<File<'p>>,
+    /// By index, the texts that may link to files by their location.
+    pub pages: BTreeMap<usize, Page>,
     /// The bytes of texts that could not be decoded in full.
     pub originals: Vec<File<'p>>,
 }
@@ -112,7 +115,9 @@ impl<'p> Walk<'p, '_> {
 
     fn is_shown(&self, part: &Part, role: Role) -> bool {
         let disposition = part.disposition.value.as_str();
-        if disposition == "attachment" || role == Role::Resource && part.content_id().is_some() {
+        let is_linkable =
+            || part.content_id().is_some() || part.header.token("Content-Location").is_some();
+        if disposition == "attachment" || role == Role::Resource && is_linkable() {
             return false;
         }
         // mutt and Apple Mail mark attached text files as inline; mutt may also name the body.
@@ -143,6 +148,7 @@ impl<'p> Walk<'p, '_> {
             let start = bare_id(&start);
             children.sort_by_cached_key(|child| child.content_id().as_deref() != Some(start));
         }
+        let first_file = self.layout.files.len();
         let mut views = Views::default();
         for (index, child) in children.into_iter().enumerate() {
             let role = match role {
@@ -151,6 +157,14 @@ impl<'p> Walk<'p, '_> {
                 _ => Role::Following,
             };
             views.append(self.part(child, role)?);
+        }
+        let Layout { texts, files, pages, .. } = &mut self.layout;
+        if is_related && files[first_file..].iter().any(|file| file.location.is_some()) {
+            for &index in views.rich.iter().filter(|index| texts[**index].is_html) {
+                pages.entry(index).or_insert_with(|| {
+                    Page::new(part, self.sources[index], first_file..files.len(), self.unlabelled)
+                });
+            }
         }
         Ok(views)
     }

@@ -23,7 +23,8 @@ pub struct Targets(HashMap<Vec<u8>, usize>);
 impl Targets {
     pub fn of(files: &[File]) -> Self {
         let mut targets = HashMap::new();
-        let spellings: [fn(&File) -> Option<String>; 3] = [
+        let spellings: [fn(&File) -> Option<String>; 4] = [
+            |file| file.inline_id.clone(),
             |file| file.id.clone(),
             |file| file.id.as_ref().map(|id| id.to_ascii_lowercase()),
             // Outlook finds a file by its name, and PowerShell scripts rely on that.
@@ -43,11 +44,18 @@ impl Targets {
         self.0.is_empty()
     }
 
-    fn file(&self, link: &[u8]) -> Option<usize> {
+    pub fn file(&self, link: &[u8]) -> Option<usize> {
         let unescaped = String::from_utf8_lossy(link).replace("&amp;", "&").replace("&#64;", "@");
         let decoded: Vec<u8> = percent_decode(unescaped.as_bytes()).collect();
         let spellings = [link, &decoded, &decoded.to_ascii_lowercase()];
         spellings.into_iter().find_map(|spelling| self.0.get(spelling).copied())
+    }
+
+    /// A new id for the file at `index` of `count`.
+    pub fn free_id(&self, index: usize, count: usize) -> String {
+        // Each file has a series of numbers of its own, so two new ids never meet.
+        let mut ids = (index + 1..).step_by(count).map(|number| format!("inline-{number}"));
+        ids.find(|id| self.file(id.as_bytes()).is_none()).unwrap_or_default()
     }
 
     /// The links in `text`, in order.
@@ -80,7 +88,7 @@ fn link_at(rest: &[u8], before: u8) -> &[u8] {
     rest[..(0..rest.len()).find(ends).unwrap_or(rest.len())].trim_ascii_end()
 }
 
-fn is_valid(id: &str) -> bool {
+pub fn is_valid(id: &str) -> bool {
     (1..=MAX_ID_CHARS).contains(&id.len())
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
@@ -104,9 +112,7 @@ pub fn rewrite(html: &str, files: &mut [File], changes: &mut Changes) -> String 
             if is_valid(old) && targets.file(old.as_bytes()) == Some(index) {
                 return old.to_owned();
             }
-            // Each file has a series of numbers of its own, so two new ids never meet.
-            let mut free = (index + 1..).step_by(count).map(|number| format!("inline-{number}"));
-            let new = free.find(|new| targets.file(new.as_bytes()).is_none()).unwrap_or_default();
+            let new = targets.free_id(index, count);
             changes.note(format!("the Content-ID {} is renamed \"{new}\"", quoted(old)));
             new
         });

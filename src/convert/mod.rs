@@ -9,6 +9,7 @@ mod digest;
 mod header;
 mod layout;
 mod links;
+mod locations;
 mod mime;
 mod parameters;
 mod passed;

@@ -9,5 +9,6 @@ mod damaged;
 mod digest;
 mod headers;
 mod limits;
+mod locations;
 mod property;
 mod submission;
