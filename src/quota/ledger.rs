@@ -103,8 +103,10 @@ impl Ledger {
             Some(window) => self.spendable(policy, window.remaining, now),
             None if unmetered => u64::MAX,
             None => {
+                // Only a request can show that a limit was raised, so there is always room for one.
+                let least = self.reserve.saturating_add(1);
                 let assumed = ASSUMED_LIMIT.saturating_add(self.reserve);
-                self.spendable(policy, policy.limit.unwrap_or(assumed), now)
+                self.spendable(policy, policy.limit.map_or(assumed, |limit| limit.max(least)), now)
             }
         }
     }

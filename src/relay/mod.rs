@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -81,8 +81,10 @@ pub struct Relay<A = Client> {
     store: Arc<dyn Store>,
     reader: spool::Reader,
     /// Commit numbers: the last that is durable, and the last that somebody waits for.
-    durable: watch::Sender<u64>,
+    durable: AtomicU64,
     wanted: AtomicU64,
+    /// Not a `watch`, which wakes in a random order that a simulation's seed could not replay.
+    committed: Notify,
     commit_now: Notify,
     commit_soon: Notify,
     alarm_changed: Notify,
@@ -110,8 +112,9 @@ impl<A: Api> Relay<A> {
             api: ArcSwapOption::empty(),
             store,
             reader: spool.reader(),
-            durable: watch::Sender::new(0),
+            durable: AtomicU64::new(0),
             wanted: AtomicU64::new(0),
+            committed: Notify::new(),
             commit_now: Notify::new(),
             commit_soon: Notify::new(),
             alarm_changed: Notify::new(),
@@ -244,22 +247,25 @@ impl<A: Api> Relay<A> {
 
     /// Returns once `commit` is durable.
     pub async fn synced(&self, commit: u64) -> Result<(), Halted> {
-        let mut durable = self.durable.subscribe();
-        if *durable.borrow() < commit && self.wanted.fetch_max(commit, Ordering::AcqRel) < commit {
-            self.commit_now.notify_one();
-        }
-        // A halt wakes the waiters by claiming every commit.
-        let reached = durable.wait_for(|durable| *durable >= commit).await.map(|durable| *durable);
-        match (reached, self.fault.get()) {
-            (Ok(u64::MAX), Some(fault)) => Err(fault.clone()),
-            _ => Ok(()),
+        loop {
+            let committed = self.committed.notified();
+            if self.durable.load(Ordering::Acquire) >= commit {
+                return Ok(());
+            }
+            if let Some(fault) = self.fault.get() {
+                return Err(fault.clone());
+            }
+            if self.wanted.fetch_max(commit, Ordering::AcqRel) < commit {
+                self.commit_now.notify_one();
+            }
+            committed.await;
         }
     }
 
     /// Stops everything, as a crash would. Nothing more is committed or acknowledged.
     pub fn halt(&self, why: String) -> Halted {
         let fault = self.fault.get_or_init(|| Halted(why)).clone();
-        self.durable.send_replace(u64::MAX);
+        self.committed.notify_waiters();
         self.halted.cancel();
         fault
     }

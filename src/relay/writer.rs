@@ -28,7 +28,7 @@ impl<A: Api> Relay<A> {
 
     async fn commit_is_due(&self) {
         let waited_for = async {
-            while self.wanted.load(Ordering::Acquire) <= *self.durable.borrow() {
+            while self.wanted.load(Ordering::Acquire) <= self.durable.load(Ordering::Acquire) {
                 self.commit_now.notified().await;
             }
         };
@@ -54,7 +54,8 @@ impl<A: Api> Relay<A> {
             Ok(Err(error)) => return Err(self.halt(error.to_string())),
             Err(_) => return Err(self.halt("writing it panicked".into())),
         }
-        self.durable.send_modify(|durable| *durable = number.max(*durable));
+        self.durable.store(number, Ordering::Release);
+        self.committed.notify_waiters();
         self.inspect(|core, _| {
             core.spool.committed();
             Ok(())
@@ -70,8 +71,12 @@ impl<A: Api> Relay<A> {
             .spawn(move || runtime.block_on(writing))
     }
 
-    /// Returns once everything so far is durable.
+    /// Returns once everything so far is durable, the quota's latest limits too.
     pub async fn sync(&self) -> Result<(), Halted> {
-        self.synced(self.inspect(|core, _| Ok(core.spool.commit_needed()))?).await
+        let commit = self.inspect(|core, _| {
+            core.spool.remember(&core.quota.ledger.limits());
+            Ok(core.spool.commit_needed())
+        })?;
+        self.synced(commit).await
     }
 }

@@ -1,0 +1,145 @@
+//! Mail, and clients that retry, give up or miss their reply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bird_relay::admission::{self, Verdict};
+use bird_relay::config::{Config, OnExhausted};
+use bird_relay::convert::{Envelope, convert};
+use bird_relay::spool::NewMessage;
+use tokio::time::sleep;
+
+use crate::bird::{REFUSED_DOMAIN, REFUSED_HEADER, REFUSED_RECIPIENT};
+use crate::site::Site;
+use crate::{HOUR, MINUTE, any_span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    MessageId,
+    Key,
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mail {
+    /// Tells it from all other mail, but for its twins.
+    pub subject: String,
+    pub from: String,
+    pub visible: Vec<String>,
+    pub blind: Vec<String>,
+    pub identity: Identity,
+    pub refused_header: bool,
+}
+
+impl Mail {
+    pub fn plain(number: usize, sender: &str) -> Self {
+        Self {
+            subject: format!("mail {number}"),
+            from: format!("{sender}@verified.org"),
+            visible: vec![format!("to-{number}@mail.org")],
+            blind: Vec::new(),
+            identity: Identity::MessageId,
+            refused_header: false,
+        }
+    }
+
+    pub fn any(number: usize, rng: &mut fastrand::Rng) -> Self {
+        let mut mail = Self::plain(number, &format!("sender-{}", rng.u8(..4)));
+        let (visible, blind) = match rng.u8(..100) {
+            0 => (rng.usize(..60), rng.usize(1..8)),
+            1..25 => (rng.usize(..3), rng.usize(1..4)),
+            _ => (rng.usize(1..3), 0),
+        };
+        let mut address = |kind: &str, index: usize| {
+            let refused = if rng.u8(..25) == 0 { REFUSED_RECIPIENT } else { "" };
+            format!("{refused}{kind}-{index}@mail.org")
+        };
+        mail.visible = (0..visible).map(|index| address("visible", index)).collect();
+        mail.blind = (0..blind).map(|index| address("blind", index)).collect();
+        if rng.u8(..25) == 0 {
+            mail.from = format!("sender{REFUSED_DOMAIN}");
+        }
+        mail.refused_header = rng.u8(..15) == 0;
+        mail.identity = match rng.u8(..6) {
+            0 => Identity::Key,
+            1 => Identity::None,
+            _ => Identity::MessageId,
+        };
+        mail
+    }
+
+    pub fn recipients(&self) -> impl Iterator<Item = &String> {
+        self.visible.iter().chain(&self.blind)
+    }
+
+    pub fn is_refused_for(&self, recipient: &str) -> bool {
+        self.from.ends_with(REFUSED_DOMAIN) || recipient.starts_with(REFUSED_RECIPIENT)
+    }
+
+    pub fn text(&self) -> String {
+        format!("the text of {}", self.subject)
+    }
+
+    fn prepare(&self, config: &Config) -> NewMessage {
+        let Self { subject, from, .. } = self;
+        // The header also names somebody who is not in the envelope.
+        let to =
+            self.visible.iter().fold("stranger@mail.org".to_owned(), |to, a| to + ",\r\n " + a);
+        let mut data = format!("From: {from}\r\nTo: {to}\r\nSubject: {subject}\r\n");
+        let name = subject.replace(' ', "-");
+        data += &match self.identity {
+            Identity::MessageId => format!("Message-ID: <{name}@verified.org>\r\n"),
+            Identity::Key => format!("X-Bird-Idempotency-Key: {name}\r\n"),
+            Identity::None => String::new(),
+        };
+        if self.refused_header {
+            data += &format!("{REFUSED_HEADER}: yes\r\n");
+        }
+        data += &format!("\r\n{}\r\n", self.text());
+        let envelope =
+            Envelope { mail_from: from.clone(), rcpt_to: self.recipients().cloned().collect() };
+        let converted = convert(&envelope, data.as_bytes(), &config.rules(None, None)).unwrap();
+        admission::prepare(converted, envelope.mail_from, None)
+    }
+}
+
+/// One DATA.
+#[derive(Clone, Debug)]
+pub struct Try {
+    pub at: Duration,
+    /// `None` if the relay died first.
+    pub verdict: Option<Verdict>,
+    /// Whether the client got the reply.
+    pub heard: bool,
+}
+
+/// `None` if the relay is down.
+pub async fn submit(site: &Site, mail: &Mail, mode: OnExhausted) -> Option<Try> {
+    let (relay, at) = (site.relay()?, site.bird.now());
+    let message = mail.prepare(&relay.config.load());
+    let verdict = relay.submit(message, mode, &[]).await.ok();
+    Some(Try { at, heard: verdict.is_some(), verdict })
+}
+
+/// Sends one mail, as often as this client's habits have it.
+pub async fn run(
+    site: Arc<Site>,
+    mail: Mail,
+    mode: OnExhausted,
+    mut rng: fastrand::Rng,
+) -> Vec<Try> {
+    let mut tries = Vec::new();
+    let (patience, hangs_up) = (rng.choice([1, 3, 12, 12]).unwrap(), rng.u8(..10) == 0);
+    for _ in 0..patience {
+        if let Some(mut this) = submit(&site, &mail, mode).await {
+            this.heard &= !(hangs_up && rng.bool());
+            let code = this.verdict.as_ref().filter(|_| this.heard).map(|v| v.reply().code);
+            tries.push(this);
+            if matches!(code, Some(250 | 554)) {
+                break;
+            }
+        }
+        sleep(if rng.bool() { 5 * MINUTE } else { any_span(&mut rng, HOUR) }).await;
+    }
+    tries
+}

@@ -1,0 +1,57 @@
+//! One of Bird's policies: a fixed window of 60 seconds.
+
+use std::time::Duration;
+
+use crate::MINUTE;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Windows {
+    /// Windows follow the clock, shifted by this much. Otherwise each starts at its first request.
+    pub aligned: Option<Duration>,
+    /// Which way `t` is rounded is not documented.
+    pub rounds_up: bool,
+}
+
+impl Windows {
+    pub fn any(rng: &mut fastrand::Rng) -> Self {
+        let shift = Duration::from_millis(rng.u64(..60_000));
+        Self { aligned: rng.bool().then_some(shift), rounds_up: rng.bool() }
+    }
+}
+
+pub struct Limiter {
+    name: &'static str,
+    pub quota: u64,
+    windows: Windows,
+    used: u64,
+    resets: Duration,
+}
+
+impl Limiter {
+    pub fn new(name: &'static str, quota: u64, windows: Windows) -> Self {
+        Self { name, quota, windows, used: 0, resets: Duration::ZERO }
+    }
+
+    /// Whether the request is allowed.
+    pub fn spend(&mut self, now: Duration) -> bool {
+        if now >= self.resets {
+            let into = self.windows.aligned.map_or(0, |shift| (now + shift).as_millis() % 60_000);
+            (self.used, self.resets) = (0, now + MINUTE - Duration::from_millis(into as u64));
+        }
+        let allowed = self.used < self.quota;
+        self.used += u64::from(allowed);
+        allowed
+    }
+
+    pub fn seconds_left(&self, now: Duration) -> u64 {
+        let left = self.resets - now;
+        left.as_secs() + u64::from(self.windows.rounds_up && left.subsec_nanos() > 0)
+    }
+
+    /// `RateLimit-Policy` and `RateLimit`.
+    pub fn fields(&self, now: Duration) -> (String, String) {
+        let Self { name, quota, used, .. } = self;
+        let (r, t) = (quota.saturating_sub(*used), self.seconds_left(now));
+        (format!("\"{name}\";q={quota};w=60"), format!("\"{name}\";r={r};t={t}"))
+    }
+}

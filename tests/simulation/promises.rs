@@ -1,0 +1,185 @@
+//! Checks the relay's promises at the end of each seed's story.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bird_relay::admission::Verdict;
+use bird_relay::spool::{Cause, Record, Store};
+use tokio::time::sleep;
+
+use crate::bird::{Delivery, addresses};
+use crate::chaos::{Story, unfold};
+use crate::client::{Identity, Mail, Try};
+use crate::{HOUR, MINUTE, in_virtual_time};
+
+/// How often one recipient is to get one mail.
+#[derive(Debug)]
+struct Due {
+    at_least: usize,
+    at_most: usize,
+}
+
+impl Due {
+    fn of(mail: &Mail, clients: &[Vec<Try>], clock_jumped: bool) -> Self {
+        let tries = || clients.iter().flatten();
+        let count = |test: fn(&Try) -> bool| tries().filter(|this| test(this)).count();
+        let told_250 = count(|t| t.heard && t.verdict.as_ref().is_some_and(Verdict::is_250));
+        let told_kept = count(|t| matches!(t.verdict, Some(Verdict::Held { .. })));
+        let maybe_kept = count(|t| {
+            matches!(t.verdict, None | Some(Verdict::Accepted { .. } | Verdict::Held { .. }))
+        });
+        // SMTP itself cannot help these: the client retries what was acknowledged.
+        let missed_250 = count(|t| !t.heard && t.verdict.as_ref().is_none_or(Verdict::is_250));
+        let times = || tries().map(|this| this.at);
+        let span = times().max().unwrap_or_default() - times().min().unwrap_or_default();
+        let (at_least, at_most) = match mail.identity {
+            Identity::Key if span < 3 * HOUR - MINUTE && !clock_jumped => (told_250.min(1), 1),
+            Identity::Key => (told_250.min(1), maybe_kept),
+            Identity::None if span >= 15 * MINUTE || clock_jumped => (told_250, maybe_kept),
+            _ => (told_250, clients.len() + missed_250),
+        };
+        Self { at_least: at_least.max(told_kept.min(1)), at_most: at_most.min(maybe_kept) }
+    }
+}
+
+/// Deliveries by subject and recipient, each as its queue id and key.
+type Received = BTreeMap<(String, String), Vec<(String, String)>>;
+
+/// Also checks that each went to its own recipients, and exposed no blind one.
+fn received(story: &Story) -> Received {
+    let mut received = Received::new();
+    for Delivery { request, key, .. } in &story.site.bird.state().deliveries {
+        let (mail, _) = story.mails.iter().find(|(m, _)| request["subject"] == m.subject).unwrap();
+        assert_eq!(request["text"].as_str().unwrap().trim_end(), mail.text());
+        let all = ["to", "cc", "bcc"].map(|field| addresses(request, field));
+        for shown in all[..2].concat() {
+            let alone = all.concat().len() == 1;
+            assert!(alone || !mail.blind.iter().any(|a| a == shown), "{shown} exposed: {request}");
+        }
+        for recipient in all.concat() {
+            assert!(mail.recipients().any(|a| a == recipient), "misdelivered: {request}");
+            let copies = received.entry((mail.subject.clone(), recipient.into())).or_default();
+            copies.push((request["metadata"]["queue_id"].to_string(), key.clone()));
+        }
+    }
+    received
+}
+
+/// Every kept message was sent or is a visible failure, and none went twice.
+fn check_after_drain(story: &Story) {
+    let (received, spooled) = (received(story), story.site.spooled());
+    let expire_after = story.site.config.lock().spool.expire_after;
+    let state = story.site.bird.state();
+    assert_eq!(state.conflicts, 0, "a key was used for two different bodies");
+    for (mail, clients) in &story.mails {
+        let due = Due::of(mail, clients, story.clock_jumped);
+        for recipient in mail.recipients() {
+            let failed: Vec<&Record> = (spooled.iter())
+                .filter(|(_, subject, to)| *subject == mail.subject && to.contains(recipient))
+                .map(|(record, ..)| record)
+                .collect();
+            let copies = received.get(&(mail.subject.clone(), recipient.clone()));
+            let copies = copies.map_or(&[][..], Vec::as_slice);
+            let case =
+                || format!("{recipient}: {due:?}\n{mail:?}\n{clients:#?}\n{copies:?}\n{failed:#?}");
+            for (index, (id, key)) in copies.iter().enumerate() {
+                let again = copies[index + 1..].iter().any(|(other, _)| other == id);
+                assert!(!again || state.unknowable.contains(key), "sent twice to {}", case());
+            }
+            for record in &failed {
+                let failure = record.failure.unwrap();
+                let justified = match failure.cause {
+                    Cause::Refused | Cause::RecipientRefused => mail.is_refused_for(recipient),
+                    Cause::Expired => failure.at.running.since(record.queued) >= expire_after,
+                    Cause::Parked => failure.at.running.since(Default::default()) >= expire_after,
+                    Cause::Damaged => false,
+                };
+                assert!(justified, "failed for no reason for {}", case());
+            }
+            let ids: BTreeSet<String> = copies.iter().map(|(id, _)| id.clone()).collect();
+            let lapsed = failed.iter().filter(|r| ids.contains(&format!("\"{}\"", r.id))).count();
+            let at_least = match mail.is_refused_for(recipient) {
+                true => due.at_least.min(1),
+                false => due.at_least,
+            };
+            assert!(ids.len() + failed.len() - lapsed >= at_least, "lost for {}", case());
+            assert!(ids.len() <= due.at_most + lapsed, "kept twice for {}", case());
+        }
+        for this in clients.iter().flatten() {
+            let refused = matches!(this.verdict, Some(Verdict::Refused(_)));
+            assert!(
+                !refused || mail.recipients().all(|to| mail.is_refused_for(to)),
+                "554 for {mail:?}"
+            );
+        }
+    }
+}
+
+/// Once the cause is gone, the operator's retry sends every failure, and the disk is empty again.
+async fn check_retry(story: &Story) {
+    let (site, failed) = (&story.site, story.site.spooled());
+    site.bird.state().mood.lenient = true;
+    site.config.lock().spool.expire_after = 1000 * HOUR;
+    site.restart();
+    let retried = site.relay().unwrap().change(|core, now| {
+        failed.iter().try_for_each(|(record, ..)| core.spool.retry(record, now))
+    });
+    retried.unwrap();
+    site.drained(24 * HOUR).await;
+    let received = received(story);
+    for (record, subject, recipients) in failed {
+        for recipient in recipients {
+            let copies = &received[&(subject.clone(), recipient)];
+            assert!(copies.iter().any(|(id, _)| id.contains(&record.id.to_string())), "{record:?}");
+        }
+    }
+    sleep(20 * MINUTE).await;
+    assert_eq!(site.spooled(), []);
+    assert_eq!(site.disk.segments().unwrap(), BTreeMap::new());
+}
+
+/// Gives all that Bird delivered.
+fn run(seed: u64) -> Vec<Delivery> {
+    in_virtual_time(async {
+        let story = unfold(seed).await;
+        story.site.drained(24 * HOUR).await;
+        story.site.relay().unwrap().sync().await.unwrap();
+        check_after_drain(&story);
+        check_retry(&story).await;
+        std::mem::take(&mut story.site.bird.state().deliveries)
+    })
+}
+
+#[test]
+fn the_promises_hold_for_every_seed() {
+    let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().unwrap());
+    let (first, count) = (setting("FIRST_SEED", 0), setting("SEEDS", 500));
+    if count == 1 {
+        tracing_subscriber::fmt().without_time().with_test_writer().init();
+    }
+    let next = AtomicU64::new(first);
+    let seeds = || std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst));
+    let work = || -> Vec<_> {
+        let batched = |sent: Vec<Delivery>| (sent.len(), sent.iter().filter(|d| d.batched).count());
+        let outcome = |seed| (seed, std::panic::catch_unwind(|| batched(run(seed))).ok());
+        seeds().take_while(|seed| *seed < first + count).map(outcome).collect()
+    };
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let broken: Vec<_> = outcomes.iter().filter(|(_, sent)| sent.is_none()).map(|o| o.0).collect();
+    assert!(broken.is_empty(), "broken seeds: {broken:?}");
+    let sent = outcomes.iter().filter_map(|(_, sent)| *sent);
+    let (all, batched) = sent.fold((0, 0), |sum, sent| (sum.0 + sent.0, sum.1 + sent.1));
+    println!("{count} seeds: {all} requests delivered, {batched} of them in batches");
+    assert!(count < 100 || batched > 0, "the stories no longer reach the batch code");
+}
+
+#[test]
+fn a_seed_always_tells_the_same_story() {
+    for seed in 0..10 {
+        assert_eq!(run(seed), run(seed));
+    }
+}
