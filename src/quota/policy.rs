@@ -23,6 +23,8 @@ pub(super) struct Window {
     /// Arrival plus `t`.
     pub resets: Moment,
     read_at: Moment,
+    /// The longest that a reading of this window took to come.
+    round_trip: Duration,
     pub next_backlog: Moment,
 }
 
@@ -32,8 +34,11 @@ impl Window {
     }
 
     /// Spreads the `budget` that is left over the rest of the window, ending a second early.
+    ///
+    /// `t` may be rounded up, and the last request must get there before the reset or its unit
+    /// is lost, so two round trips come off as well.
     pub fn pace(&mut self, budget: u64, now: Moment) {
-        let left = (self.resets - ROUNDING).since(now);
+        let left = (self.resets - ROUNDING - 2 * self.round_trip.min(ROUNDING)).since(now);
         let step = left / u32::try_from(budget.max(1)).unwrap_or(u32::MAX);
         self.next_backlog = self.next_backlog.max(now - CATCH_UP) + step;
     }
@@ -77,6 +82,7 @@ impl Policy {
             earliest: left + reset.unwrap_or_default() - ROUNDING,
             resets: arrived + reset.or(self.period.map(|w| w.min(UNTIMED * 12))).unwrap_or(UNTIMED),
             read_at: arrived,
+            round_trip: arrived.since(left),
             next_backlog: Moment(i64::MIN / 2),
         };
         let Some(known) = self.window.as_mut().filter(|w| arrived < w.surely_reset()) else {
@@ -95,6 +101,7 @@ impl Policy {
             // The same window, so each reading narrows down when it ends.
             known.remaining = remaining;
             known.resets = known.resets.min(new.resets);
+            known.round_trip = known.round_trip.max(new.round_trip);
         } else if fresh && overlaps && remaining == known.remaining {
             *known = Window { next_backlog: known.next_backlog, ..new };
         } else if fresh {
