@@ -5,6 +5,7 @@ mod support;
 
 mod account;
 mod answers;
+mod batches;
 mod modes;
 mod pacing;
 mod postfix;

@@ -111,7 +111,7 @@ async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
                 9 => state.limiters[rng.usize(..2)].quota = rng.u64(..30),
                 10 => state.forget_keys(),
                 // A rival.
-                _ => (0..rng.u8(..20)).for_each(|_| drop(state.limiters[0].spend(bird.now()))),
+                _ => (0..rng.u8(..20)).for_each(|_| _ = state.limiters[0].spend(bird.now())),
             }
         }
         sleep(lasts).await;

@@ -62,7 +62,8 @@ fn a_backlog_uses_95_percent_of_the_quota_with_no_429() {
         // lost between windows counts.
         let start_of = |window: u64| state.deliveries[(window * quota) as usize].at;
         let used = 10.0 / (start_of(11) - start_of(1)).div_duration_f64(MINUTE);
-        assert!(used >= 0.95, "{used}");
+        let times: Vec<_> = state.deliveries.iter().map(|d| d.at.as_secs()).collect();
+        assert!(used >= 0.95, "{used}, with sends at {times:?}");
     });
 }
 
