@@ -84,6 +84,8 @@ impl Directory {
             fs::set_permissions(path, Permissions::from_mode(0o700))?;
         }
         make_directory(&path.join(SEGMENTS))?;
+        // A relay that was killed may have left a segment whose name is in the page cache alone.
+        sync(&path.join(SEGMENTS))?;
         sync(path)?;
         Ok(Self { path: path.to_owned(), _lock: lock })
     }
@@ -122,16 +124,14 @@ impl Disk {
         // Likewise its settings, if the very first start was cut short.
         if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
             let _ = fs::remove_file(path.join("conf"));
+        } else {
+            // Opening writes a snapshot, which must not reach the disk before the log it points to.
+            sync(&path.join("db"))?;
         }
         let config =
             sled::Config::new().path(&path).cache_capacity(SLED_CACHE).flush_every_ms(None);
-        let db = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open())) {
-            Ok(Ok(db)) => db,
-            Ok(Err(sled::Error::Io(error))) if error.raw_os_error().is_some() => Err(error)?,
-            Ok(Err(error)) => return Err(Error::IndexLost(error.to_string())),
-            Err(_) => return Err(Error::IndexLost("sled cannot read its files".into())),
-        };
-        db.flush().map_err(io::Error::from)?;
+        let db = in_sled(|| config.open())?;
+        in_sled(|| db.flush())?;
         for file in fs::read_dir(&path)? {
             let file = file?.path();
             let mode = if file.is_dir() { 0o700 } else { 0o600 };
@@ -144,6 +144,19 @@ impl Disk {
 
     fn segment(&self, number: u64) -> PathBuf {
         self.directory.path.join(SEGMENTS).join(format!("{number:012}.seg"))
+    }
+
+    fn set_aside(&self, segment: u64, is_dead: bool) -> io::Result<()> {
+        let (path, damaged) = (self.segment(segment), self.directory.path.join(DAMAGED));
+        let aside = damaged.join(path.file_name().unwrap_or_default());
+        make_directory(&damaged)?;
+        if is_dead {
+            fs::rename(&path, &aside)?;
+        } else {
+            fs::copy(&path, &aside)?;
+            sync(&aside)?;
+        }
+        sync(&damaged)
     }
 
     fn append(&self, segment: u64, Append { offset, pieces }: &Append) -> io::Result<()> {
@@ -165,12 +178,13 @@ impl Disk {
 
 impl Store for Disk {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.db.get(key)?.map(|value| value.to_vec()))
+        Ok(in_sled(|| self.db.get(key))?.map(|value| value.to_vec()))
     }
 
     fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_> {
-        let pairs = self.db.range(from..to);
-        Box::new(pairs.map(|pair| Ok(pair.map(|(key, value)| (key.to_vec(), value.to_vec()))?)))
+        let mut pairs = self.db.range(from..to);
+        let pairs = std::iter::from_fn(move || in_sled(|| pairs.next().transpose()).transpose());
+        Box::new(pairs.map(|pair| pair.map(|(key, value)| (key.to_vec(), value.to_vec()))))
     }
 
     fn segments(&self) -> io::Result<BTreeMap<u64, u64>> {
@@ -208,22 +222,14 @@ impl Store for Disk {
                 None => batch.remove(key.as_slice()),
             }
         }
-        self.db.apply_batch(batch)?;
-        self.db.flush()?;
+        in_sled(|| self.db.apply_batch(batch))?;
+        in_sled(|| self.db.flush())?;
         self.db_file.sync_data()?;
+        for segment in &commit.set_aside {
+            unless_missing(self.set_aside(*segment, commit.unlinks.contains(segment)))?;
+        }
         for segment in &commit.unlinks {
-            let path = self.segment(*segment);
-            let gone = if commit.set_aside.contains(segment) {
-                let damaged = self.directory.path.join(DAMAGED);
-                make_directory(&damaged)?;
-                fs::rename(&path, damaged.join(path.file_name().unwrap_or_default()))
-            } else {
-                fs::remove_file(&path)
-            };
-            match gone {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
+            unless_missing(fs::remove_file(self.segment(*segment)))?;
         }
         if !commit.unlinks.is_empty() {
             // A segment that came back after a power cut would mislead `queue recover`.
@@ -236,6 +242,27 @@ impl Store for Disk {
         let volume = rustix::fs::fstatvfs(&self.db_file)?;
         Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
     }
+}
+
+/// sled meets damage at any read, and tells of it by an error with no errno, or by a panic.
+fn in_sled<T>(call: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
+    let why = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(sled::Error::Io(error))) if is_from_the_system(&error) => return Err(error),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "sled cannot read its files".into(),
+    };
+    Err(io::Error::other(Error::IndexLost(why)))
+}
+
+/// When sled passes on an error from another thread, only its text keeps the errno.
+fn is_from_the_system(error: &io::Error) -> bool {
+    error.raw_os_error().is_some() || error.to_string().contains("Os { code")
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn private() -> OpenOptions {

@@ -69,7 +69,14 @@ pub enum Error {
     #[error("its index is lost or damaged ({0}); rebuild it with `bird-relay queue recover`")]
     IndexLost(String),
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    /// A [`Store`] reports a damaged index inside an I/O error.
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(Self::Io)
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

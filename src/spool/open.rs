@@ -8,7 +8,7 @@ use super::id::{Entropy, Key};
 use super::record::{Cause, Meta, Note, Record};
 use super::segments::Segments;
 use super::store::{Commit, Staging, Store};
-use super::{Error, FINISHED, Line, META, RECORD, Result, Spool, Tally, decode};
+use super::{Error, FINISHED, Line, META, RECORD, Result, Spool, Tally, Unreadable, decode};
 use crate::clock::Stamp;
 
 /// The last note on each request in `bytes`. A note also outdates any that shares a recipient.
@@ -64,11 +64,14 @@ impl Spool {
             }
             spool.line_up(&record);
         }
-        spool.tally.finished = store.scan(&[FINISHED], &[FINISHED + 1]).count() as u64;
+        for pair in store.scan(&[FINISHED], &[FINISHED + 1]) {
+            pair?;
+            spool.tally.finished += 1;
+        }
         let now = Stamp { running: meta.running, wall };
         for (number, len) in lengths.range(meta.segment..) {
             let from = if *number == meta.segment { meta.tail.min(*len) } else { 0 };
-            spool.adopt(&store.read(*number, from, len - from)?, now)?;
+            spool.adopt(&store.read(*number, from, len - from)?, meta.next_serial, now)?;
         }
         if let Some((number, commit)) = spool.take_commit(meta.running) {
             store.commit(&commit)?;
@@ -86,20 +89,29 @@ impl Spool {
 
     /// Takes in the entries that reached a segment but not sled. Usually their clients were told
     /// nothing and will send them again. But sled may have lost a commit that it confirmed, and a
-    /// duplicate is better than a loss.
-    fn adopt(&mut self, tail: &[u8], now: Stamp) -> Result<()> {
+    /// duplicate is better than a loss. sled has never heard of serials from `unknown` on.
+    fn adopt(&mut self, tail: &[u8], unknown: u64, now: Stamp) -> Result<()> {
         let notes: Vec<Note> = latest_notes(tail).into_values().filter(|n| !n.finished).collect();
         for notes in notes.chunk_by(|a, b| a.record.id == b.record.id) {
             let first = &notes[0].record;
-            let Ok((manifest, _)) = self.reader().request(first) else { continue };
-            if first.id.serial() < self.meta.next_serial {
-                let known = self.records_of(first.id)?;
+            let manifest = match self.reader().request(first) {
+                Ok((manifest, _)) => manifest,
+                Err(Unreadable::ForNow(error)) => return Err(error.into()),
+                Err(fault) => {
+                    tracing::error!(id = %first.id, reason = %fault, "damaged; set aside");
+                    self.segments.mark_damaged(first.place.segment);
+                    continue;
+                }
+            };
+            // A rewrite puts old messages behind newer ones, so serials come in any order.
+            let known = self.records_of(first.id)?;
+            if first.id.serial() < unknown || !known.is_empty() {
                 if known.first().is_some_and(|old| old.place.segment < first.place.segment) {
                     self.relocate(&known, first.place);
                 }
                 continue;
             }
-            self.meta.next_serial = first.id.serial() + 1;
+            self.meta.next_serial = self.meta.next_serial.max(first.id.serial() + 1);
             self.index_message(first, true);
             for note in notes {
                 let mut record = note.record.clone();

@@ -56,7 +56,9 @@ pub fn recover(
         found.damaged_stretches += damage;
         add_unnoted(&mut notes, *segment, &bytes, now, &mut new_key);
         notes.retain(|_, note| !seen.contains(&note.record.id));
-        let mut commit = Commit::default();
+        // Mail that nothing points to any more would otherwise go with its segment.
+        let set_aside = Vec::from_iter((damage > 0).then_some(*segment));
+        let mut commit = Commit { set_aside, ..Commit::default() };
         for (key, Note { mut record, finished }) in notes {
             seen.insert(record.id);
             meta.next_serial = meta.next_serial.max(record.id.serial() + 1);

@@ -46,7 +46,7 @@ pub struct Commit {
     /// `None` removes the key.
     pub values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     pub unlinks: Vec<u64>,
-    /// Segments with a damaged entry, to be kept for the operator when they are unlinked.
+    /// Damaged segments, to be kept for the operator. One that is not unlinked is copied.
     pub set_aside: Vec<u64>,
 }
 
