@@ -64,7 +64,7 @@ impl Postmaster {
         }
         self.due = None;
         let mut all = Digest::default();
-        let mut by_sender = BTreeMap::<String, Digest>::new();
+        let mut by_sender = BTreeMap::<String, (String, Digest)>::new();
         let mut unreached = false;
         for record in spool.take_untold(MAX_COVERED, settled)? {
             let manifest = spool.manifest(&record).ok();
@@ -76,11 +76,13 @@ impl Postmaster {
             let sender = manifest.as_ref().map(|manifest| &manifest.mail_from);
             let sender = sender.filter(|sender| notices.sender && !sender.is_empty());
             let addresses = sender.and_then(|sender| resolve_recipient(sender, &config.mail).ok());
-            for address in addresses.into_iter().flatten().map(|address| address.to_lowercase()) {
-                if by_sender.len() >= MAX_SENDERS && !by_sender.contains_key(&address) {
+            for address in addresses.into_iter().flatten() {
+                // Letter case makes no second notice, but is kept (RFC 5321, section 2.4).
+                let folded = address.to_lowercase();
+                if by_sender.len() >= MAX_SENDERS && !by_sender.contains_key(&folded) {
                     unreached = true;
                 } else if !address.eq_ignore_ascii_case(&notices.postmaster) {
-                    by_sender.entry(address).or_default().add(describe);
+                    by_sender.entry(folded).or_insert((address, Digest::default())).1.add(describe);
                 }
             }
         }
@@ -89,7 +91,7 @@ impl Postmaster {
         }
         self.last = Some(now.running);
         let mut advice = format!(
-            "Failed mail is kept for {}. `bird-relay queue list --state failed` lists it, and \
+            "Failed mail is kept for {}. `bird-relay queue list --state failed,parked` lists it, and \
              `bird-relay queue retry ID` sends it again.",
             humantime::format_duration(config.spool.keep_failed)
         );
@@ -99,7 +101,7 @@ impl Postmaster {
         queue(spool, notices, &notices.postmaster, &all, &advice, now);
         let advice =
             format!("The postmaster, {}, has been told and can send it again.", notices.postmaster);
-        for (sender, digest) in &by_sender {
+        for (sender, digest) in by_sender.values() {
             queue(spool, notices, sender, digest, &advice, now);
         }
         Ok(())

@@ -49,7 +49,7 @@ impl<A: Api> Relay<A> {
         now: crate::clock::Stamp,
     ) -> crate::spool::Result<bool> {
         let config = self.config.load();
-        let swept = core.spool.sweep(&config.spool, now)?;
+        let swept = core.spool.sweep(&config, now)?;
         for Record { id, part, error, .. } in &swept.expired {
             core.drain.counts.failed += 1;
             warn!(%id, part, last_error = error, "failed: expired");

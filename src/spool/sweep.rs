@@ -8,7 +8,7 @@ use super::receipt::ReceiptKey;
 use super::record::{Cause, Ending, Record};
 use super::{FINISHED, Result, Spool, keyed};
 use crate::clock::{Moment, Stamp};
-use crate::config;
+use crate::config::Config;
 
 const STEP: usize = 500;
 const HISTORY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -57,8 +57,9 @@ pub struct Swept {
 }
 
 impl Spool {
-    pub fn sweep(&mut self, limits: &config::Spool, now: Stamp) -> Result<Swept> {
-        let mut swept = self.sweep_records(limits, now)?;
+    pub fn sweep(&mut self, config: &Config, now: Stamp) -> Result<Swept> {
+        let limits = &config.spool;
+        let mut swept = self.sweep_records(config, now)?;
         swept.more |= self.trim_history(limits.history, now)?;
         if now.running >= self.sweep.next_receipt_pass {
             let (_, cursor) = self.review_receipts(self.sweep.receipt_cursor, STEP, now)?;
@@ -72,7 +73,8 @@ impl Spool {
         Ok(swept)
     }
 
-    fn sweep_records(&mut self, limits: &config::Spool, now: Stamp) -> Result<Swept> {
+    fn sweep_records(&mut self, config: &Config, now: Stamp) -> Result<Swept> {
+        let limits = &config.spool;
         let mut swept = Swept::default();
         let expired = |queued| now.running.since(queued) >= limits.expire_after;
         let stale = |failed| now.running.since(failed) >= limits.keep_failed;
@@ -95,6 +97,9 @@ impl Spool {
             // The drain expires an open batch, whole.
             let idle = !self.is_lent(record.key()) && !record.batched;
             match record.failure {
+                Some(failure) if !failure.told && config.notices.is_some() => {
+                    self.sweep.watch(&record)
+                }
                 None if idle && expired(record.queued) => {
                     self.expire(&record, limits.expire_after, now)?;
                     swept.expired.push(record);
