@@ -115,6 +115,10 @@ impl Drain {
         unchanged: Again,
     ) -> Result<Heard> {
         let now = scene.now.running;
+        // An outage that fails look-ups and sends alike must not use up the next look-up's tries.
+        for record in attempt.records.iter_mut().filter(|record| record.failed_look_ups > 0) {
+            *record = scene.spool.update(record, |record| record.failed_look_ups = 0);
+        }
         let Record { id, part, attempts, .. } = attempt.records[0];
         let requests = attempt.records.len();
         let cleared = Again { doubt: None, spent_key: true, ..unchanged };
