@@ -87,6 +87,8 @@ pub struct Circumstances<'a> {
     pub free_bytes: u64,
     /// The other relays' backlogs, each of which takes its turn like a flow.
     pub peer_backlogs: Vec<u64>,
+    /// Requests that the other relays have admitted, and the ledger has not counted yet.
+    pub peers_admitted: u64,
     pub claims: &'a [Claim],
     pub now: Stamp,
 }
@@ -142,8 +144,8 @@ fn admit(spool: &mut Spool, message: NewMessage, given: &Circumstances) -> Decis
     }
     let flow = message.flow();
     // Mail that is admitted already will leave first, whichever flow it is of.
-    let budget =
-        ledger.budget(Endpoint::Send, now.running).saturating_sub(spool.admitted.len() as u64);
+    let first = spool.admitted.len() as u64 + given.peers_admitted;
+    let budget = ledger.budget(Endpoint::Send, now.running).saturating_sub(first);
     let turns = u64::from(spool.backlog.waiting(flow)) + 1;
     let at_peers: u64 = given.peer_backlogs.iter().map(|backlog| turns.min(*backlog)).sum();
     let room = budget.saturating_sub(spool.backlog.ahead(flow) + at_peers);

@@ -1,20 +1,22 @@
 //! Keeps this relay in step with the shared ledger: reports its readings, and fetches its tickets.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{anyhow, ensure};
 
 use super::Cluster;
 use super::ledger::{Member, POLL, Shared};
 use super::link::{Link, Snapshot};
 use crate::clock::Moment;
 use crate::quota::Demand;
-use crate::relay::ClusterView;
 
 /// An idle relay renews its lease and its view of the peers this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// Each lost race means that a peer made progress, so this is never reached in earnest.
-const RACES: usize = 200;
+/// After losing this many races for the ledger, a relay takes a place in the line.
+const RACES: u64 = 2;
+/// A relay that cannot write for this many timeouts, even from the line, goes on alone.
+const CROWDED_OUT: u32 = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Visit {
@@ -23,31 +25,44 @@ pub(super) enum Visit {
     Last,
 }
 
+/// The shared value as it was read, on this relay's clock.
+struct Reading {
+    shared: Option<Shared>,
+    version: String,
+    /// By Redis's clock.
+    time: Moment,
+    /// How far Redis's clock is ahead of this relay's.
+    ahead: i64,
+    now: Moment,
+}
+
 impl Cluster {
-    /// The shared value on this relay's clock, and how far Redis's clock is ahead of that.
-    fn decode(&self, snapshot: &Snapshot, now: Moment) -> anyhow::Result<(Option<Shared>, i64)> {
-        let ahead = snapshot.time.0 - now.0;
-        if snapshot.value.is_empty() {
-            return Ok((None, ahead));
-        }
-        let mut shared: Shared = serde_json::from_slice(&snapshot.value)
-            .context("the ledger under cluster.prefix is not one that this release can read")?;
-        shared.shift(-ahead);
-        Ok((Some(shared), ahead))
+    async fn read(&self, link: &Link) -> anyhow::Result<Reading> {
+        let asked = self.relay.clock.now().running;
+        let Snapshot { time, version, value } = link.read().await?;
+        let now = self.relay.clock.now().running;
+        let ahead = link.ahead(time, asked, now);
+        let shared = (!value.is_empty()).then(|| Shared::decode(&value, time, ahead)).transpose();
+        let shared = shared.map_err(|_| {
+            anyhow!("the ledger under cluster.prefix is not one that this release can read")
+        })?;
+        Ok(Reading { shared, version, time, ahead, now })
     }
 
-    /// Brings admission's copy of the ledger up to date.
+    /// Brings what admission knows of the ledger and the peers up to date.
     pub(super) async fn refresh(&self, link: &Link) -> anyhow::Result<()> {
-        let snapshot = link.read().await?;
-        if let (Some(shared), _) = self.decode(&snapshot, self.relay.clock.now().running)? {
-            self.relay.inspect(|core, _| {
-                if core.quota.is_shared() {
-                    core.quota.share(shared.ledger, 0, Vec::new());
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
+        let writes = self.writes.load(Ordering::Acquire);
+        let Reading { shared: Some(shared), now, .. } = self.read(link).await? else {
+            return Ok(());
+        };
+        Ok(self.relay.inspect(|core, _| {
+            // After a write of its own, this relay has a later copy than this one.
+            if core.quota.is_shared() && writes == self.writes.load(Ordering::Acquire) {
+                core.cluster = Some(shared.view(core.quota.instance(), now));
+                core.quota.share(shared.ledger, 0, Vec::new());
+            }
+            Ok(())
+        })?)
     }
 
     /// Gives the demand that was not met, and when to come again.
@@ -56,53 +71,66 @@ impl Cluster {
         link: &Link,
         visit: Visit,
     ) -> anyhow::Result<(Demand, Moment)> {
-        for race in 0..RACES {
-            let snapshot = link.read().await?;
-            let now = self.relay.clock.now().running;
-            let (shared, ahead) = self.decode(&snapshot, now)?;
-            let (mut shared, grant, reported, instance) = self.relay.inspect(|core, stamp| {
-                // Redis is new or was wiped, and this relay's copy is the best that there is.
-                let mut shared = shared.unwrap_or_else(|| Shared::new(core.quota.ledger.clone()));
+        let began = self.relay.clock.now().running;
+        let mut lost = 0;
+        loop {
+            let Reading { shared, version, time, ahead, now } = self.read(link).await?;
+            let (shared, grant, reported) = self.relay.inspect(|core, stamp| {
+                let mut shared = match shared {
+                    Some(mut shared) => {
+                        if visit == Visit::First {
+                            core.quota.catch_up(&mut shared.ledger);
+                        }
+                        core.quota.report_to(&mut shared.ledger);
+                        shared
+                    }
+                    // Redis is new or was wiped, and this relay's copy is the best that there is.
+                    None => Shared::new(core.quota.ledger.clone()),
+                };
                 let instance = core.quota.instance();
-                shared.ledger.reserve = core.quota.ledger.reserve;
-                for settlement in core.quota.unreported() {
-                    shared.ledger.settle(&settlement.ticket, &settlement.usage, settlement.arrived);
-                }
-                // What it had under way before a break was settled without Redis.
-                shared.retain(|member, seen| match member == instance {
-                    true => visit == Visit::Usual,
-                    false => now.since(seen) < self.settings.lease,
+                shared.retain(|member| match visit {
+                    // What it had under way before a break or a crash was settled without Redis.
+                    Visit::First if member.name == self.name => false,
+                    _ if member.instance == instance => visit == Visit::Usual,
+                    _ => now.since(member.seen) < self.settings.lease,
                 });
                 let demand = self.relay.demand(core, stamp);
-                let me = Member::new(instance, self.name.clone(), core.spool.tally().pending());
+                let mut me = Member::new(instance, self.name.clone(), core.spool.tally().pending());
+                // A relay whose drain is paused has no claim on the budget.
+                if demand.admitted > 0 {
+                    me.admitted = core.spool.admitted.len() as u64;
+                }
                 let mut ids = std::iter::repeat_with(|| core.quota.ticket_id());
                 let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
-                Ok((shared, grant, core.quota.unreported().len(), instance))
+                Ok((shared, grant, core.quota.unreported().len()))
             })?;
-            shared.shift(ahead);
-            let swapped = link.swap(&snapshot.version, &serde_json::to_vec(&shared)?).await?;
-            shared.shift(-ahead);
-            ensure!(swapped.lease_stood || visit != Visit::Usual, "it has lost this relay's keys");
+            let swapped = link.swap(&version, &shared.encode(time, ahead)?, lost >= RACES).await?;
+            ensure!(
+                swapped.lease_stood || visit != Visit::Usual,
+                "this relay's lease is gone: Redis was wiped, or did not hear from it in time"
+            );
             if !swapped.written {
-                tokio::time::sleep(Duration::from_micros(fastrand::u64(
-                    ..=500 * race.min(20) as u64,
-                )))
-                .await;
+                ensure!(
+                    now.since(began) < CROWDED_OUT * link.timeout,
+                    "the ledger is changing too fast to write"
+                );
+                lost += 1;
+                if lost > RACES {
+                    tokio::time::sleep(Duration::from_millis((lost / 4).min(10))).await;
+                }
                 continue;
             }
             let Some(grant) = grant else { return Ok((Demand::default(), now)) };
             self.relay.change(|core, _| {
-                core.cluster = Some(ClusterView { fault: None, peers: shared.peers(instance) });
+                self.writes.fetch_add(1, Ordering::AcqRel);
+                core.cluster = Some(shared.view(core.quota.instance(), now));
                 core.quota.share(shared.ledger, reported, grant.tickets);
                 Ok(())
             })?;
             let idle = HEARTBEAT.min(self.settings.lease / 3);
-            return Ok((
-                grant.unmet,
-                grant.ready.map_or(now + idle, |ready| ready.min(now + POLL)),
-            ));
+            let next = grant.ready.map_or(now + idle, |ready| ready.min(now + POLL));
+            return Ok((grant.unmet, next));
         }
-        bail!("the ledger is changing too fast to write")
     }
 
     /// Runs until Redis fails.

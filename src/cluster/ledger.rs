@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 use crate::quota::{Demand, Endpoint, Ledger, Pace, Ticket, instance_of};
-use crate::relay::Peer;
+use crate::relay::{ClusterView, Peer};
 
 /// A relay that wants tickets asks at least this often,
 pub(super) const POLL: Duration = Duration::from_millis(100);
@@ -22,8 +22,10 @@ pub(super) struct Member {
     pub instance: u32,
     pub name: String,
     pub backlog: u64,
-    seen: Moment,
-    /// By endpoint: whether it has a backlog to send, and how many tickets it has had for that.
+    /// Requests that it has admitted, and has no tickets for.
+    pub admitted: u64,
+    pub seen: Moment,
+    /// By endpoint: whether its backlog is waiting for tickets, and how many that has had.
     wants: [bool; 2],
     served: [u64; 2],
 }
@@ -32,6 +34,8 @@ pub(super) struct Member {
 pub(super) struct Shared {
     pub ledger: Ledger,
     members: Vec<Member>,
+    /// By Redis's clock, always.
+    written: Moment,
 }
 
 pub(super) struct Grant {
@@ -45,37 +49,57 @@ impl Member {
     pub fn new(instance: u32, name: String, backlog: u64) -> Self {
         Self { instance, name, backlog, ..Self::default() }
     }
+
+    fn waits_for(&self, endpoint: Endpoint, now: Moment) -> bool {
+        self.wants[endpoint as usize] && now.since(self.seen) < ABSENT
+    }
 }
 
 impl Shared {
     pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, members: Vec::new() }
+        Self { ledger, ..Self::default() }
+    }
+
+    /// Reads the value at `time` by Redis's clock, which is `ahead` of this relay's.
+    pub fn decode(value: &[u8], time: Moment, ahead: i64) -> serde_json::Result<Self> {
+        let mut shared: Self = serde_json::from_slice(value)?;
+        // Else a clock that was set back an hour would make every wait an hour longer.
+        let set_back = shared.written.0.saturating_sub(time.0).max(0);
+        shared.shift((-ahead).saturating_sub(set_back));
+        Ok(shared)
+    }
+
+    pub fn encode(&self, time: Moment, ahead: i64) -> serde_json::Result<Vec<u8>> {
+        let mut shared = Self { written: time, ..self.clone() };
+        shared.shift(ahead);
+        serde_json::to_vec(&shared)
     }
 
     /// Moves every time onto a clock that is `micros` ahead.
-    pub fn shift(&mut self, micros: i64) {
+    fn shift(&mut self, micros: i64) {
         self.ledger.shift(micros);
         self.members.iter_mut().for_each(|m| m.seen.0 = m.seen.0.saturating_add(micros));
     }
 
     /// Forgets the members that fail `keep`, and the requests that they had under way.
-    pub fn retain(&mut self, keep: impl Fn(u32, Moment) -> bool) {
-        self.members.retain(|member| keep(member.instance, member.seen));
+    pub fn retain(&mut self, keep: impl Fn(&Member) -> bool) {
+        self.members.retain(keep);
         let members = &self.members;
         self.ledger.retain_tickets(|id| members.iter().any(|m| m.instance == instance_of(id)));
     }
 
-    pub fn peers(&self, own_instance: u32) -> Vec<Peer> {
+    pub fn view(&self, own_instance: u32, now: Moment) -> ClusterView {
         let peer = |member: &Member| Peer {
             name: member.name.clone(),
             is_self: member.instance == own_instance,
             backlog: member.backlog,
-            waiting: if member.wants[Endpoint::Send as usize] { member.backlog } else { 0 },
+            waiting: if member.waits_for(Endpoint::Send, now) { member.backlog } else { 0 },
+            admitted: if now.since(member.seen) < ABSENT { member.admitted } else { 0 },
             seen: member.seen,
         };
         let mut peers: Vec<_> = self.members.iter().map(peer).collect();
         peers.sort_by(|a, b| a.name.cmp(&b.name));
-        peers
+        ClusterView { fault: None, peers }
     }
 
     /// Debits what `me` may have of `demand`. Admitted mail is served first come, first served;
@@ -87,7 +111,6 @@ impl Shared {
         ids: &mut impl Iterator<Item = u64>,
         now: Moment,
     ) -> Grant {
-        let present = |member: &Member| now.since(member.seen) < ABSENT;
         let before = self.members.iter().position(|member| member.instance == me.instance);
         let before = before.map(|index| self.members.swap_remove(index)).unwrap_or_default();
         (me.seen, me.served) = (now, before.served);
@@ -102,13 +125,12 @@ impl Shared {
             let lane = endpoint as usize;
             let mut turn_ends = u64::MAX;
             if pace == Pace::Spread {
-                me.wants[lane] = true;
-                let rivals = self.members.iter().filter(|m| m.wants[lane] && present(m));
+                let rivals = self.members.iter().filter(|m| m.waits_for(endpoint, now));
                 if let Some(least) = rivals.map(|member| member.served[lane]).min() {
                     // Strict turns would hold a large quota to the speed of polling.
                     turn_ends = least + 1 + (self.ledger.budget(endpoint, now) / 32).min(1024);
                     // Time spent idle earns nothing, and time spent alone costs nothing.
-                    let joining = !(before.wants[lane] && present(&before));
+                    let joining = !before.waits_for(endpoint, now);
                     me.served[lane] =
                         me.served[lane].clamp(if joining { least } else { 0 }, turn_ends);
                 }
@@ -116,7 +138,11 @@ impl Shared {
             while *wanted > 0 {
                 let taken = match me.served[lane] < turn_ends {
                     true => self.ledger.take(ids.next().unwrap_or_default(), endpoint, pace, now),
-                    false => Err(now + TURN),
+                    // The peer cannot take its turn before the ledger would allow this one.
+                    false => {
+                        let free = self.ledger.clone().take(0, endpoint, pace, now).err();
+                        Err(free.unwrap_or(now) + TURN)
+                    }
                 };
                 match taken {
                     Ok(ticket) => tickets.push(ticket),
@@ -128,7 +154,9 @@ impl Shared {
                 *wanted -= 1;
                 me.served[lane] += u64::from(pace == Pace::Spread);
             }
+            me.wants[lane] |= pace == Pace::Spread && *wanted > 0;
         }
+        me.admitted = me.admitted.saturating_sub((demand.admitted - grant.unmet.admitted) as u64);
         self.members.push(me);
         grant
     }

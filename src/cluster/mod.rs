@@ -15,6 +15,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
@@ -24,8 +25,9 @@ use crate::config;
 use crate::quota::Demand;
 use crate::relay::{ClusterView, Halted, Relay};
 use exchange::Visit;
-use link::{Link, PATIENCE, Update};
+use link::{Link, Update};
 
+/// The least time between two attempts to connect.
 const RECONNECT: Duration = Duration::from_millis(500);
 
 pub struct Cluster {
@@ -36,9 +38,12 @@ pub struct Cluster {
     link: ArcSwapOption<Link>,
     /// There are receipts to publish.
     news: Notify,
+    /// How often this relay has written the ledger.
+    writes: AtomicU64,
+    /// Rounds of publishing.
     rounds_begun: AtomicU64,
     rounds_ended: watch::Sender<u64>,
-    /// Updates that cannot be made again from the spool.
+    /// Updates that Redis has not confirmed, oldest first.
     unsaid: Mutex<Vec<Update>>,
     leaving: CancellationToken,
     task: TaskTracker,
@@ -65,6 +70,7 @@ impl Cluster {
             name: settings.name.clone().unwrap_or_else(|| format!("{host}:{port}")),
             link: ArcSwapOption::empty(),
             news: Notify::new(),
+            writes: AtomicU64::new(0),
             rounds_begun: AtomicU64::new(0),
             rounds_ended: watch::Sender::new(0),
             unsaid: Mutex::default(),
@@ -81,6 +87,9 @@ impl Cluster {
 
     async fn connect(&self) -> anyhow::Result<Session> {
         let link = Arc::new(Link::open(&self.settings).await?);
+        // Before any claim, which would else find the receipts that were spent here meanwhile.
+        self.shelve_news()?;
+        self.tell(&link).await?;
         let exchanged = self.exchange(&link, Visit::First).await?;
         self.link.store(Some(link.clone()));
         info!(name = self.name, "joined the cluster; the quota and receipts are shared");
@@ -89,6 +98,7 @@ impl Cluster {
 
     async fn stay(&self, mut session: anyhow::Result<Session>) -> Result<(), Halted> {
         loop {
+            let attempted = Instant::now();
             let fault = match session {
                 Ok((link, exchanged)) => {
                     let work = async {
@@ -99,14 +109,12 @@ impl Cluster {
                     };
                     let ended = link.broken.run_until_cancelled(work).await;
                     link.broken.cancel();
-                    ended
-                        .and_then(Result::err)
-                        .unwrap_or_else(|| anyhow::anyhow!("it has stopped answering"))
+                    ended.and_then(Result::err).unwrap_or_else(|| link.fault())
                 }
                 Err(fault) => fault,
             };
-            self.go_alone(fault.to_string())?;
-            tokio::time::sleep(RECONNECT).await;
+            self.go_alone(format!("{fault:#}"))?;
+            tokio::time::sleep_until(attempted + RECONNECT).await;
             session = self.connect().await;
         }
     }
@@ -114,7 +122,7 @@ impl Cluster {
     fn go_alone(&self, reason: String) -> Result<(), Halted> {
         self.link.store(None);
         self.relay.change(|core, now| {
-            if core.cluster.as_ref().is_none_or(|view| view.fault.is_none()) {
+            if core.cluster.as_ref().and_then(|view| view.fault.as_ref()) != Some(&reason) {
                 warn!(
                     reason,
                     "Redis is unavailable; going on with the local ledger and receipts, so a client \
@@ -130,14 +138,11 @@ impl Cluster {
 
     /// The lease is left to run out, so that a restart within it doubles nothing.
     pub async fn leave(&self) {
-        let link = self.link.load_full();
-        if link.is_some() {
-            let _ = tokio::time::timeout(PATIENCE, self.published()).await;
-        }
+        self.published().await;
         self.leaving.cancel();
         self.task.close();
         self.task.wait().await;
-        if let Some(link) = link {
+        if let Some(link) = self.link.load_full() {
             let _ = self.exchange(&link, Visit::Last).await;
         }
     }

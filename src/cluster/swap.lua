@@ -1,11 +1,28 @@
--- Writes the shared ledger unless somebody else has since it was read, and renews this relay's
--- lease. Gives whether it wrote, and whether the lease was still there.
--- KEYS: the ledger, the lease. ARGV: version read, new version, value, the two lives in ms.
-local leased = redis.call('EXISTS', KEYS[2])
-redis.call('SET', KEYS[2], '', 'PX', ARGV[5])
-if (redis.call('HGET', KEYS[1], 'version') or '') ~= ARGV[1] then
+-- Renews this relay's lease, and writes the shared ledger unless somebody else has since it was
+-- read. Gives whether it wrote, and whether the lease was still there.
+local ledger, lease, line = KEYS[1], KEYS[2], KEYS[3]
+local version_read, version, value, life, insists = unpack(ARGV)
+-- How long a relay that has died in the line holds up the others, in ms.
+local PLACE_LIFE = 500
+
+local leased = redis.call('EXISTS', lease)
+redis.call('SET', lease, '', 'PX', life)
+
+-- A relay far from Redis would lose every race to nearer ones, so losers line up and go first.
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+redis.call('ZREMRANGEBYSCORE', line, '-inf', now - PLACE_LIFE)
+redis.call('ZREMRANGEBYSCORE', line, now + 1, '+inf')
+local first = redis.call('ZRANGE', line, 0, 0)[1] or lease
+if first ~= lease or (redis.call('HGET', ledger, 'version') or '') ~= version_read then
+  if insists == '1' then
+    redis.call('ZADD', line, 'NX', now, lease)
+    redis.call('PEXPIRE', line, PLACE_LIFE)
+  end
   return { 0, leased }
 end
-redis.call('HSET', KEYS[1], 'version', ARGV[2], 'value', ARGV[3])
-redis.call('PEXPIRE', KEYS[1], ARGV[4])
+
+redis.call('ZREM', line, lease)
+redis.call('HSET', ledger, 'version', version, 'value', value)
+redis.call('PEXPIRE', ledger, life)
 return { 1, leased }

@@ -137,11 +137,14 @@ pub struct Cluster {
     pub redis_url: Secret,
     #[serde(default = "Cluster::default_prefix")]
     pub prefix: String,
-    /// How the peers list this relay. Unset: the host's name.
+    /// How the peers list this relay. Unset: the host's name and the first listener's port.
     pub name: Option<String>,
-    /// How long the others wait for a silent relay before they take over the mail that it holds.
+    /// How long the others wait for a silent relay before they accept retries of its mail.
     #[serde(default = "Cluster::default_lease", with = "humantime_serde")]
     pub lease: Duration,
+    /// How long one step in Redis may take before this relay goes on alone.
+    #[serde(default = "Cluster::default_timeout", with = "humantime_serde")]
+    pub timeout: Duration,
 }
 
 impl Cluster {
@@ -150,6 +153,10 @@ impl Cluster {
     }
 
     fn default_lease() -> Duration {
-        Duration::from_secs(60)
+        Duration::from_secs(20)
+    }
+
+    fn default_timeout() -> Duration {
+        Duration::from_secs(1)
     }
 }

@@ -175,7 +175,9 @@ fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings
         );
         found.require(is_word(&cluster.prefix), "cluster.prefix", NOT_A_WORD);
         found.require(cluster.name.as_deref().is_none_or(is_word), "cluster.name", NOT_A_WORD);
-        found.time("cluster.lease", cluster.lease, TIMEOUT);
+        // An idle relay is heard from once a second.
+        found.time("cluster.lease", cluster.lease, Duration::from_secs(2)..=DAY);
+        found.time("cluster.timeout", cluster.timeout, TIMEOUT);
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Quota {
     /// The high half is this relay's, so that ids differ across a cluster.
     next_ticket: u64,
     shared: Option<Shared>,
+    /// In a cluster, the last answer from each endpoint.
+    latest: Option<[Option<Settlement>; 2]>,
 }
 
 #[derive(Default)]
@@ -43,7 +45,7 @@ struct Shared {
 
 impl Quota {
     pub fn new(ledger: Ledger, instance: u32) -> Self {
-        Self { ledger, next_ticket: u64::from(instance) << 32, shared: None }
+        Self { ledger, next_ticket: u64::from(instance) << 32, shared: None, latest: None }
     }
 
     pub fn instance(&self) -> u32 {
@@ -73,6 +75,10 @@ impl Quota {
 
     pub fn settle(&mut self, ticket: Ticket, usage: Usage, arrived: Moment) {
         self.ledger.settle(&ticket, &usage, arrived);
+        if let Some(latest) = self.latest.as_mut().filter(|_| usage != Usage::Unused) {
+            latest[ticket.endpoint as usize] =
+                Some(Settlement { ticket, usage: usage.clone(), arrived });
+        }
         if let Some(shared) = &mut self.shared {
             shared.unreported.push(Settlement { ticket, usage, arrived });
         }
@@ -86,16 +92,29 @@ impl Quota {
         self.shared.as_ref().map_or(&[], |shared| &shared.unreported)
     }
 
+    /// Tells a copy of the shared ledger what only this relay knows.
+    pub fn report_to(&self, ledger: &mut Ledger) {
+        ledger.reserve = self.ledger.reserve;
+        for Settlement { ticket, usage, arrived } in self.unreported() {
+            ledger.settle(ticket, usage, *arrived);
+        }
+    }
+
+    /// Tells a shared ledger, which may be older than this relay's own, what Bird said last.
+    pub fn catch_up(&self, ledger: &mut Ledger) {
+        for Settlement { ticket, usage, arrived } in self.latest.iter().flatten().flatten() {
+            ledger.settle(ticket, usage, *arrived);
+        }
+    }
+
     /// Takes over the shared ledger, which has heard the first `reported` settlements and granted
     /// these tickets.
     pub fn share(&mut self, mut ledger: Ledger, reported: usize, granted: Vec<Ticket>) {
+        self.latest.get_or_insert_default();
         let shared = self.shared.get_or_insert_default();
         shared.unreported.drain(..reported.min(shared.unreported.len()));
-        ledger.reserve = self.ledger.reserve;
-        for Settlement { ticket, usage, arrived } in &shared.unreported {
-            ledger.settle(ticket, usage, *arrived);
-        }
         shared.granted.extend(granted);
+        self.report_to(&mut ledger);
         self.ledger = ledger;
     }
 
@@ -111,6 +130,7 @@ impl Quota {
     pub fn unshare(&mut self, now: Moment) {
         self.return_grants(now);
         self.shared = None;
+        self.latest.get_or_insert_default();
         let instance = self.instance();
         self.ledger.retain_tickets(|id| instance_of(id) == instance);
     }

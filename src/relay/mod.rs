@@ -48,6 +48,8 @@ pub struct Peer {
     pub backlog: u64,
     /// Those of them that are waiting for the quota, and for nothing else.
     pub waiting: u64,
+    /// Those that it has admitted, which go before any backlog.
+    pub admitted: u64,
     pub seen: Moment,
 }
 

@@ -32,6 +32,7 @@ impl Core {
         let stalled = self.drain.stalled(&self.spool, &self.quota, now.running);
         let ledger = &self.quota.ledger;
         let peers = self.cluster.iter().flat_map(|view| &view.peers).filter(|peer| !peer.is_self);
+        let peers_admitted = peers.clone().map(|peer| peer.admitted).sum();
         let peer_backlogs = peers.map(|peer| peer.waiting).collect();
         step(
             &mut self.spool,
@@ -42,6 +43,7 @@ impl Core {
                 stalled,
                 free_bytes,
                 peer_backlogs,
+                peers_admitted,
                 claims,
                 now,
             },

@@ -30,7 +30,7 @@ pub use disk::{Directory, Disk, FORMAT, Purpose};
 pub use entry::{Reader, Unreadable};
 pub use id::{Flow, IdempotencyKey, Key, Principal, QueueId};
 pub use order::Line;
-pub use receipt::{Fate, Fingerprint, Known, Receipt, ReceiptKey, ReceiptNews};
+pub use receipt::{Fate, Fingerprint, Known, LIFE_KEYED, Receipt, ReceiptKey, ReceiptNews};
 pub use record::{Cause, Ending, Failure, Finished, Manifest, Place, Record, State};
 pub use recover::{Recovered, recover};
 pub use store::{Append, Commit, Pairs, Store};

@@ -14,7 +14,7 @@ const LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With no identity, equal content may well be a new message.
 const LIFE_UNIDENTIFIED: Duration = Duration::from_secs(15 * 60);
 /// As long as Bird remembers an idempotency key.
-const LIFE_KEYED: Duration = Duration::from_secs(3 * 3600);
+pub const LIFE_KEYED: Duration = Duration::from_secs(3 * 3600);
 
 /// How a message can be known again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use rustix::process::Signal;
+
 use super::{Process, command, free_port, run};
 
 pub struct Redis {
@@ -34,6 +36,20 @@ impl Redis {
     pub fn restart(&mut self) {
         self.kill();
         self.process = serve(self.address, &self.options);
+    }
+
+    /// SIGSTOP: it keeps its connections, and answers none.
+    pub fn freeze(&mut self) {
+        self.process.signal(Signal::STOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.process.signal(Signal::CONT);
+    }
+
+    /// The keys that match a pattern.
+    pub fn keys(&self, pattern: &str) -> Vec<String> {
+        self.cli(&["KEYS", pattern]).split_whitespace().map(Into::into).collect()
     }
 
     /// What redis-cli prints for a command.
