@@ -156,7 +156,7 @@ mod tests {
             let own = model[flow].len();
             let ahead: usize = model.iter().map(|keys| keys.len().min(own + 1)).sum();
             assert_eq!(line.ahead(Flow(flow as u64)), ahead as u64);
-            assert_eq!(line.len(), model.iter().map(VecDeque::len).sum());
+            assert_eq!(line.len(), model.iter().map(VecDeque::len).sum::<usize>());
         }
     }
 }
