@@ -93,6 +93,7 @@ impl Source<'_> {
                 error.message(),
                 u32::from(c)
             ),
+            None if line.starts_with("```") => "this is a Markdown code fence; remove it".into(),
             None => error.message().to_owned(),
         };
         let assignment = line.split_once('=');

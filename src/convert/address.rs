@@ -139,7 +139,8 @@ pub fn parse(list: &str) -> Vec<Mailbox> {
             (Some(local), Some(domain)) if domain.starts_with('@') => {
                 Some(Mailbox { email: format!("\"{local}\"{domain}"), name: None })
             }
-            (name, Some(email)) => Some(Mailbox { email: email.into_owned(), name }),
+            // mail-parser leaves on the no-break spaces of an address copied from a web page.
+            (name, Some(email)) => Some(Mailbox { email: email.trim().into(), name }),
             (Some(text), None) => Some(from_name(&text)),
             (None, None) => None,
         });

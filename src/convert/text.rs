@@ -65,6 +65,17 @@ pub fn with_lf(text: &[u8]) -> Vec<u8> {
     out
 }
 
+pub fn with_crlf(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    for line in lines(text) {
+        match line.ends_with(b"\n") {
+            true => out.extend(without_line_end(line).iter().chain(b"\r\n")),
+            false => out.extend(line),
+        }
+    }
+    out
+}
+
 /// RFC 3676, 4.2. Bird cannot label text as flowed, so each paragraph becomes one line.
 fn unflow(text: &[u8], delete_space: bool) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len());

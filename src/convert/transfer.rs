@@ -8,14 +8,20 @@ use mail_parser::decoders::quoted_printable::quoted_printable_decode_char;
 
 use super::header::{lines, without_line_end};
 use super::mime::Part;
-use super::{Rejection, quoted};
+use super::{Rejection, quoted, text};
 
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
 
 pub fn decode<'a>(part: &Part<'a>) -> Result<Cow<'a, [u8]>, Rejection> {
     let damaged = |how| Rejection::malformed(format!("{} {how}", part.description()));
+    // RFC 5545, 3.1: a calendar's lines end in CRLF, even where the message's own do not.
+    let as_lines = || match part.media_type() {
+        "text/calendar" => Cow::from(text::with_crlf(part.body)),
+        _ => part.body.into(),
+    };
     match part.transfer_encoding.as_str() {
+        "binary" => Ok(part.body.into()),
         "base64" => {
             let digits = || part.body.iter().filter(|byte| !byte.is_ascii_whitespace()).count();
             if part.is_unclosed && !digits().is_multiple_of(4) {
@@ -23,13 +29,13 @@ pub fn decode<'a>(part: &Part<'a>) -> Result<Cow<'a, [u8]>, Rejection> {
             }
             base64(part.body).map(Cow::from).ok_or_else(|| damaged("is not valid base64"))
         }
-        "quoted-printable" => Ok(quoted_printable(part.body).into()),
+        "quoted-printable" => Ok(quoted_printable(&as_lines()).into()),
         "x-uuencode" | "uuencode" | "x-uue" => {
             uuencode(part.body).map(Cow::from).ok_or_else(|| damaged("is not valid uuencode"))
         }
         // Hand-written scripts misspell the encodings that change nothing, or name a charset.
-        "" | "7bit" | "8bit" | "binary" | "7-bit" | "8-bit" | "7bits" | "8bits" | "7" | "8"
-        | "none" | "plain" | "utf-8" | "us-ascii" => Ok(part.body.into()),
+        "" | "7bit" | "8bit" | "7-bit" | "8-bit" | "7bits" | "8bits" | "7" | "8" | "none"
+        | "plain" | "utf-8" | "us-ascii" => Ok(as_lines()),
         other => Err(Rejection::unsupported(format!(
             "{} has the unknown Content-Transfer-Encoding {}",
             part.description(),

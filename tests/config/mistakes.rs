@@ -36,6 +36,7 @@ fn syntax() {
         ("[[listener]]\n[[listener]]\ntls = implicit #", "listener.tls: "),
         ("[api]\nbk_us1_s3cret #", ""),
         ("[api #", ""),
+        ("```toml #\n[api]\n```", "this is a Markdown code fence"),
     ]);
     assert!(complaint("[api]\nbatch =\u{a0}true").contains("U+00A0"));
     assert!(complaint(b"[api]\n# J\xf6rg\n").contains("relay.toml:2: this is not UTF-8"));

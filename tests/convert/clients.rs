@@ -222,6 +222,22 @@ fn an_invitation_is_attached_once_with_its_method() {
 }
 
 #[test]
+fn an_invitation_in_a_message_with_lf_line_ends_keeps_its_crlf() {
+    for encoding in ["8bit", "quoted-printable"] {
+        let kind = format!("text/calendar\r\nContent-Transfer-Encoding: {encoding}");
+        let body = multipart("alternative", &[plain("Hi"), part(&kind, CALENDAR)]);
+        assert_eq!(mail(body.replace('\r', "")).sent().file(0), CALENDAR.as_bytes());
+    }
+}
+
+#[test]
+fn addresses_pasted_with_no_break_spaces_are_not_reported_as_changed() {
+    let sent = raw("From:\u{a0}a@example.com\nTo: b@example.org\u{a0}\nSubject: Hi\n\nHi").sent();
+    assert_eq!(sent.recipients(), ["to:b@example.org"]);
+    assert_eq!(sent.changes, ["with no --to, the envelope is taken from To, Cc and Bcc"]);
+}
+
+#[test]
 fn a_postfix_bounce_keeps_its_report_and_the_cut_off_original() {
     let status = "Reporting-MTA: dns; mx.example.com\r\n\r\nAction: failed\r\n";
     let original =
