@@ -1,14 +1,31 @@
 //! What an administrator sees and steers: the control socket, the status page and the metrics.
 
+mod access;
+pub mod control;
+pub mod entry;
+pub mod filter;
+mod forecast;
+mod http;
+mod metrics;
+mod page;
+pub mod queue;
+pub mod status;
+mod trend;
+pub mod words;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 
 use crate::relay::Relay;
 use crate::sandbox::Sandbox;
 use crate::server::front::Counters;
+use crate::spool::Purpose;
+use control::Desk;
+use http::{Phase, Site};
 
 pub struct Parts {
     pub relay: Arc<Relay>,
@@ -19,28 +36,57 @@ pub struct Parts {
 }
 
 pub struct Admin {
-    http: Option<SocketAddr>,
+    desk: Arc<Desk>,
+    site: Option<Arc<Site>>,
 }
 
-pub async fn start(parts: Parts) -> anyhow::Result<Admin> {
-    let Some(address) = parts.relay.config.load().http.address else {
-        return Ok(Admin { http: None });
-    };
-    let socket = tokio::net::TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}"))?;
-    let address = socket.local_addr()?;
-    tracing::info!(%address, "http listening");
-    let routes = axum::Router::new().route("/healthz", axum::routing::get("ok\n"));
-    tokio::spawn(axum::serve(socket, routes).into_future());
-    Ok(Admin { http: Some(address) })
+pub async fn start(Parts { relay, spool, counters, sandbox }: Parts) -> anyhow::Result<Admin> {
+    let socket = http::bind(relay.config.load_full().http.address, sandbox.is_some()).await?;
+    let desk = Arc::new(Desk {
+        started: Some(relay.clock.now().running),
+        purpose: if sandbox.is_some() { Purpose::Sandbox } else { Purpose::Bird },
+        path: spool,
+        relay,
+        reload_fault: Mutex::default(),
+    });
+    control::listen(desk.clone())
+        .with_context(|| format!("cannot make the control socket in {}", desk.path.display()))?;
+    let Some(socket) = socket else { return Ok(Admin { desk, site: None }) };
+    let site = Arc::new(Site {
+        address: socket.local_addr()?,
+        desk: desk.clone(),
+        counters,
+        sandbox,
+        trend: trend::follow(desk.clone()),
+        phase: Mutex::new(Phase::Starting),
+    });
+    tracing::info!(address = %site.address, "http listening");
+    tokio::spawn(http::serve(socket, site.clone()));
+    Ok(Admin { desk, site: Some(site) })
 }
 
 impl Admin {
     pub fn http_address(&self) -> Option<SocketAddr> {
-        self.http
+        self.site.as_ref().map(|site| site.address)
+    }
+
+    /// The relay is taking mail.
+    pub fn ready(&self) {
+        self.enter(Phase::Ready);
     }
 
     /// The relay is shutting down.
-    pub fn stopping(&self) {}
+    pub fn stopping(&self) {
+        self.enter(Phase::Stopping);
+    }
+
+    pub fn reloaded(&self, fault: Option<String>) {
+        *self.desk.reload_fault.lock() = fault;
+    }
+
+    fn enter(&self, phase: Phase) {
+        if let Some(site) = &self.site {
+            *site.phase.lock() = phase;
+        }
+    }
 }

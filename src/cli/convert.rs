@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
+use crate::admin::words::printable;
 use crate::bird::wire::{self, Address, Field, Metadata, Recipient};
 use crate::config::{Config, Listener};
 use crate::convert::{self, Converted, Envelope, MAX_MESSAGE_BYTES, Rejection, Rules};
@@ -196,17 +197,4 @@ impl Report {
 
 fn mailbox(Address { email, name }: &Address) -> String {
     name.as_ref().map_or(email.clone(), |name| format!("{name} <{email}>"))
-}
-
-/// Spells out the characters that would steer a terminal or reverse the text around them.
-fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match reorders || c.is_control() && c != '\t' {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
-    }
-    shown
 }

@@ -1,19 +1,35 @@
 //! The command line.
 
+mod check;
 mod convert;
 mod hash_password;
+mod manual;
+mod output;
+mod queue;
+mod reach;
 mod sandbox;
 mod sendmail;
 mod serve;
+mod status;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// An SMTP submission relay for Bird's email API.
+use crate::config::Config;
+use crate::spool::Purpose;
+
+/// Set, to a user id, when root's command has started again as the spool's owner.
+const AS_OWNER: &str = "BIRD_RELAY_AS_OWNER";
+
+/// An SMTP submission relay for Bird's email API
+///
+/// Takes mail over SMTP, keeps it in a spool on disk, and sends it through Bird as fast as the
+/// quota allows. `status` and `queue` work whether the relay is running or stopped.
 #[derive(Parser)]
 #[command(name = "bird-relay", version)]
+#[command(after_long_help = format!("Exit status:\n{}", output::EXIT_STATUSES))]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -31,10 +47,27 @@ struct Global {
     json: bool,
 }
 
+impl Global {
+    fn load(&self, sandbox: bool) -> anyhow::Result<(Config, Purpose)> {
+        Ok(match (&self.config, sandbox) {
+            // The installed relay's config would have the sandbox fight it for ports.
+            (None, true) => (Config::default(), Purpose::Sandbox),
+            (file, true) => (Config::load(file.as_deref())?, Purpose::Sandbox),
+            (file, false) => (Config::load(file.as_deref())?, Purpose::Bird),
+        })
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Run the relay
     Serve(serve::Args),
+    /// Show the quota, the queue, and when it will be drained
+    Status(status::Args),
+    /// List, retry, delete and steer the mail in the spool
+    Queue(queue::Args),
+    /// Check the configuration, certificates, spool and API key, sending no mail
+    Check(check::Args),
     /// Run a local stand-in for Bird's API
     Sandbox(sandbox::Args),
     /// Print the requests that a message would become, sending nothing
@@ -43,6 +76,13 @@ enum Command {
     HashPassword(hash_password::Args),
     /// Submit a message from standard input, as sendmail(1) does
     Sendmail(sendmail::Args),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, as roff
+    Man,
 }
 
 pub fn main() -> ExitCode {
@@ -53,13 +93,23 @@ pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse_from(words);
     let result = match command {
         Command::Serve(args) => serve::run(&global, args),
+        Command::Status(args) => status::run(&global, args),
+        Command::Queue(args) => queue::run(&global, args),
+        Command::Check(args) => check::run(&global, args),
+        Command::Completions { shell } => manual::completions(Cli::command(), shell),
+        Command::Man => manual::man(Cli::command()),
         Command::Sandbox(args) => sandbox::run(&global, args),
         Command::Convert(args) => convert::run(&global, args),
         Command::HashPassword(args) => hash_password::run(&global, args),
         Command::Sendmail(args) => sendmail::run(&global, args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("bird-relay: {error:#}");
+        format!("{error:#}").lines().for_each(output::remark);
+        if let Ok(uid) = std::env::var(AS_OWNER) {
+            output::remark(format_args!(
+                "the relay is stopped, so this ran as the spool's owner, uid {uid}"
+            ));
+        }
         ExitCode::FAILURE
     })
 }

@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::config::Config;
 use crate::server;
-use crate::spool::Purpose;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,12 +12,7 @@ pub struct Args {
 }
 
 pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
-    let (config, purpose) = match (&global.config, args.sandbox) {
-        // The installed relay's config would have the sandbox fight it for ports.
-        (None, true) => (Config::default(), Purpose::Sandbox),
-        (file, true) => (Config::load(file.as_deref())?, Purpose::Sandbox),
-        (file, false) => (Config::load(file.as_deref())?, Purpose::Bird),
-    };
+    let (config, purpose) = global.load(args.sandbox)?;
     server::logging::start(&config.log);
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(server::serve(config, purpose));

@@ -30,6 +30,7 @@ use self::charset::Unlabelled;
 use self::header::Header;
 use self::layout::Layout;
 pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, resolve_recipient};
+pub use self::rules::{configured_sender, matches as matches_pattern};
 pub use self::size::MAX_MESSAGE_BYTES;
 use crate::bird::wire::{Category, Content, Recipient, Tag};
 

@@ -20,13 +20,15 @@ use crate::cluster::Cluster;
 use crate::config::{Config, Secret};
 use crate::relay::Relay;
 use crate::sandbox::{Sandbox, Settings};
-use crate::spool::{Directory, Disk, Purpose};
+use crate::spool::{self, Directory, Disk, Purpose};
 use front::Front;
 use intake::Intake;
 
 const CHORES: Duration = Duration::from_millis(500);
 /// How long a shutdown waits for Bird. A request that is cut off goes again under its key.
 const GRACE: Duration = Duration::from_secs(20);
+/// How long a start waits for a command that has the spool open.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const SANDBOX_QUOTA: u64 = 5;
 const SANDBOX_WINDOW: u64 = 30;
 
@@ -52,6 +54,30 @@ pub fn open(config: Arc<Config>, path: &Path, purpose: Purpose) -> anyhow::Resul
         Relay::open(Arc::new(disk), config, seed, system_wall_clock())
     };
     open().with_context(|| format!("cannot open the spool at {}", path.display()))
+}
+
+/// Whether [`open`] failed because another process has the spool.
+pub fn is_in_use(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(spool::Error::InUse))
+}
+
+/// A `status` from cron must not make a restart fail. A relay that answers is not waited for.
+async fn open_in_turn(
+    config: &Arc<Config>,
+    path: &Path,
+    purpose: Purpose,
+) -> anyhow::Result<Arc<Relay>> {
+    let began = std::time::Instant::now();
+    let worth_waiting =
+        || began.elapsed() < LOCK_PATIENCE && matches!(admin::control::connect(path), Ok(None));
+    loop {
+        match open(config.clone(), path, purpose) {
+            Err(error) if is_in_use(&error) && worth_waiting() => {
+                tokio::time::sleep(Duration::from_millis(50)).await
+            }
+            opened => return opened,
+        }
+    }
 }
 
 fn account(config: &Config) -> anyhow::Result<Account> {
@@ -103,7 +129,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     };
     let client = Client::new(&account, config.api.timeout)?;
     let path = spool_path(&config, purpose);
-    let relay = open(config.clone(), &path, purpose)?;
+    let relay = open_in_turn(&config, &path, purpose).await?;
     let (pending, messages) = relay
         .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
     info!(path = ?path, messages, pending, api = account.base_url.host_str(), "spool open");
@@ -121,6 +147,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     };
     relay.connect(client);
     front.start(Arc::new(Intake { relay: relay.clone(), cluster: cluster.clone() }));
+    admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
         welcome(&front, admin.http_address());
@@ -128,10 +155,14 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
 
     loop {
         tokio::select! {
-            _ = hang_up.recv() => match reload(&relay, &front, purpose) {
-                Ok(()) => info!("configuration reloaded"),
-                Err(fault) => error!(reason = format!("{fault:#}"), "reload failed; keeping the old configuration"),
-            },
+            _ = hang_up.recv() => {
+                let fault = reload(&relay, &front, purpose).err().map(|fault| format!("{fault:#}"));
+                admin.reloaded(fault.clone());
+                match fault {
+                    None => info!("configuration reloaded"),
+                    Some(reason) => error!(reason, "reload failed; keeping the old configuration"),
+                }
+            }
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             fault = relay.halted() => return Err(fault.into()),

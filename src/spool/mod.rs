@@ -6,6 +6,7 @@
 
 mod disk;
 mod entry;
+mod extent;
 mod frame;
 mod id;
 mod open;
@@ -95,6 +96,8 @@ pub struct Spool {
     notes: BTreeMap<Key, Note>,
     /// Requests that the drain is attempting. Nothing else may change or move them.
     lent: BTreeSet<Key>,
+    /// Failed and parked requests, so that showing them takes no walk through the backlog.
+    stuck: BTreeSet<Key>,
     /// Failures that no notice has covered.
     untold: BTreeSet<Key>,
     /// Batches whose outcome is open, with their members.
@@ -222,6 +225,9 @@ impl Spool {
         self.tally.count_request(record.state(), present);
         if present {
             self.sweep.watch(record);
+        }
+        if record.failure.is_some() {
+            let _ = if present { self.stuck.insert(key) } else { self.stuck.remove(&key) };
         }
         if record.failure.is_some_and(|failure| !failure.told) {
             let _ = if present { self.untold.insert(key) } else { self.untold.remove(&key) };

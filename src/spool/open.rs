@@ -46,6 +46,7 @@ impl Spool {
             entropy: Entropy::new(seed),
             notes: BTreeMap::new(),
             lent: BTreeSet::new(),
+            stuck: BTreeSet::new(),
             untold: BTreeSet::new(),
             batches: BTreeMap::new(),
             receipt_news: None,

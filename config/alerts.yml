@@ -1,0 +1,79 @@
+# Alert rules for Prometheus. List this file under rule_files, and scrape the relay as job "bird-relay".
+groups:
+  - name: bird-relay
+    rules:
+      - alert: BirdRelayDown
+        expr: up{job="bird-relay"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped"
+          description: Check its service and its log. While it is down, it takes and sends no mail.
+
+      # Summed over the causes, so that a change of cause does not start the wait again.
+      - alert: BirdRelayDrainPaused
+        expr: sum without (cause) (bird_relay_drain_paused{cause!="operator"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot send to Bird"
+          description: Mail is kept. `bird-relay status` gives the reason.
+
+      - alert: BirdRelayLeftPaused
+        expr: bird_relay_drain_paused{cause="operator"} == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has been paused by its operator for an hour"
+          description: "`bird-relay queue resume` lets the mail go."
+
+      - alert: BirdRelayOldMail
+        expr: bird_relay_queue_oldest_age_seconds > 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Mail has waited {{ $value | humanizeDuration }} on {{ $labels.instance }}"
+          description: "`bird-relay status` says when it will go, and whether batches would help."
+
+      - alert: BirdRelayFailedMail
+        expr: sum without (state) (bird_relay_queue_requests{state=~"failed|parked"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has failed or parked mail"
+          description: "`bird-relay queue list --state failed,parked` shows why. Retry or delete it."
+
+      - alert: BirdRelaySpoolFilling
+        expr: >
+          bird_relay_spool_bytes / bird_relay_spool_max_bytes > 0.8
+          or bird_relay_spool_messages / bird_relay_spool_max_messages > 0.8
+          or bird_relay_spool_free_bytes < 4 * bird_relay_spool_min_free_bytes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The spool of {{ $labels.instance }} is nearly full"
+          description: Free some space, delete mail, or raise the limits under [spool].
+
+      - alert: BirdRelaySpoolFull
+        expr: bird_relay_spool_full == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses new mail for lack of room"
+          description: "`bird-relay status` names the limit."
+
+      - alert: BirdRelayRedisDown
+        expr: bird_relay_cluster_redis_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Redis"
+          description: Mail flows, but a client that fails over to another relay may cause a duplicate.
+
+      - alert: BirdRelayReloadFailed
+        expr: bird_relay_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is running on its old configuration"
+          description: A restart may fail. Run `bird-relay check`, then reload.

@@ -1,0 +1,155 @@
+//! One request as the operator sees it, whether it is in the queue or has left it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::timestamp;
+use crate::spool::{self, Cause, Ending, Finished, Manifest, QueueId, Record};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// In line
+    #[default]
+    Waiting,
+    /// In line, and its client was told 452
+    Held,
+    /// On its way to Bird
+    Sending,
+    /// An attempt got no clear answer, so it goes again under the same key
+    Ambiguous,
+    /// Refused, expired or damaged; waits for you
+    Failed,
+    /// May have been sent; waits for you
+    Parked,
+    /// Bird has it
+    Sent,
+    /// By the operator
+    Deleted,
+    /// Its client was told that it is not kept
+    Withdrawn,
+    /// Failed longer ago than spool.keep_failed
+    Discarded,
+}
+
+impl State {
+    pub fn of(record: &Record, lent: bool) -> Self {
+        match record.state() {
+            _ if lent => Self::Sending,
+            spool::State::Waiting => Self::Waiting,
+            spool::State::Held => Self::Held,
+            spool::State::Ambiguous => Self::Ambiguous,
+            spool::State::Failed => Self::Failed,
+            spool::State::Parked => Self::Parked,
+        }
+    }
+
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Sent | Self::Deleted | Self::Withdrawn | Self::Discarded)
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: String,
+    /// Tells apart the requests of one message.
+    pub part: u16,
+    pub state: State,
+    pub accepted: Timestamp,
+    pub from: String,
+    /// Of a request that has left the queue, only the first few.
+    pub recipients: Vec<String>,
+    pub recipient_count: u32,
+    pub subject: String,
+    pub message_id: Option<String>,
+    /// Empty for the null sender.
+    pub mail_from: Option<String>,
+    pub user: Option<String>,
+    /// Of the whole message in the spool, in bytes.
+    pub size: Option<u64>,
+    pub attempts: u32,
+    pub last_attempt: Option<Timestamp>,
+    pub maybe_sent: bool,
+    pub cause: Option<String>,
+    pub error: Option<String>,
+    /// When it failed, or left the queue.
+    pub ended: Option<Timestamp>,
+    pub bird_id: Option<String>,
+}
+
+impl Entry {
+    fn of(id: QueueId, part: u16) -> Self {
+        Self { id: id.to_string(), part, accepted: timestamp(id.accepted()), ..Self::default() }
+    }
+
+    /// `manifest` is the reason if it cannot be read.
+    pub(super) fn queued(
+        record: &Record,
+        state: State,
+        manifest: Result<&Manifest, &String>,
+    ) -> Self {
+        let cause = record.failure.map(|failure| match failure.cause {
+            Cause::Refused => "refused",
+            Cause::RecipientRefused => "recipient_refused",
+            Cause::Expired => "expired",
+            Cause::Damaged => "damaged",
+            Cause::Parked => "parked",
+        });
+        let entry = Self {
+            state,
+            recipient_count: record.members.count_ones(),
+            size: Some(record.place.size()),
+            attempts: record.attempts,
+            last_attempt: record.last_attempt.map(timestamp),
+            maybe_sent: record.doubt.is_some() || state == State::Parked,
+            cause: cause.map(Into::into),
+            error: record.error.clone().or(manifest.err().cloned()),
+            ended: record.failure.map(|failure| timestamp(failure.at.wall)),
+            ..Self::of(record.id, record.part)
+        };
+        let Ok(manifest) = manifest else { return entry };
+        let recipients = record.recipients(manifest);
+        Self {
+            from: manifest.from.clone(),
+            recipients: recipients.iter().map(|each| each.mailbox.email.clone()).collect(),
+            subject: manifest.subject.clone(),
+            message_id: manifest.message_id.clone(),
+            mail_from: Some(manifest.mail_from.clone()),
+            user: manifest.user.clone(),
+            ..entry
+        }
+    }
+
+    pub(super) fn finished(finished: Finished) -> Self {
+        let (state, bird_id, error) = match finished.ending {
+            Ending::Sent { bird_id } => (State::Sent, Some(bird_id), None),
+            Ending::Withdrawn { reason } => (State::Withdrawn, None, Some(reason)),
+            Ending::Deleted => (State::Deleted, None, None),
+            Ending::Discarded { reason } => (State::Discarded, None, Some(reason)),
+        };
+        Self {
+            state,
+            from: finished.from,
+            recipients: finished.recipients,
+            recipient_count: finished.recipient_count.into(),
+            subject: finished.subject,
+            message_id: finished.message_id,
+            attempts: finished.attempts,
+            error,
+            ended: Some(timestamp(finished.at.wall)),
+            bird_id,
+            ..Self::of(finished.id, finished.part)
+        }
+    }
+
+    /// The first recipient, and how many more there are, as in ` +2`.
+    pub fn addressee(&self) -> (&str, String) {
+        let more = self.recipient_count.saturating_sub(1);
+        let first = self.recipients.first().map_or("", String::as_str);
+        (first, if more > 0 { format!(" +{more}") } else { String::new() })
+    }
+}

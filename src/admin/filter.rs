@@ -1,0 +1,85 @@
+//! Which mail a command is about.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entry, State};
+use crate::spool::QueueId;
+
+/// Every condition that is given must hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[command(next_help_heading = "Filters")]
+pub struct Filter {
+    /// Only mail in this state; separate several with commas
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub state: Vec<State>,
+    /// Only mail with this From or envelope sender: an address, a domain, or a pattern with *
+    #[arg(long, visible_alias = "sender", value_name = "ADDRESS")]
+    pub from: Option<Pattern>,
+    /// Only requests with this recipient, whoever else is in them: an address, a domain, or a pattern with *
+    #[arg(long, visible_alias = "recipient", value_name = "ADDRESS")]
+    pub to: Option<Pattern>,
+    /// Only mail that came longer ago than this, such as 90s, 15m, 2h or 1d
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+    /// Only mail that came more recently than this
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub newer_than: Option<Duration>,
+    #[arg(skip)]
+    pub id: Option<QueueId>,
+    /// A Message-ID, or Bird's id.
+    #[arg(skip)]
+    pub known_as: Option<String>,
+}
+
+impl Filter {
+    /// The conditions that need no envelope, and so no disk.
+    pub(super) fn admits(&self, id: QueueId, state: State, wall: u64) -> bool {
+        let age = Duration::from_millis(wall.saturating_sub(id.accepted()));
+        (self.state.is_empty() || self.state.contains(&state))
+            && self.older_than.is_none_or(|least| age >= least)
+            && self.newer_than.is_none_or(|most| age < most)
+    }
+
+    /// The other conditions.
+    pub(super) fn matches(&self, entry: &Entry) -> bool {
+        let bare = |id: &'_ str| id.trim().trim_matches(['<', '>']).to_owned();
+        let sent_by = |from: &Pattern| {
+            entry.mail_from.iter().chain([&entry.from]).any(|address| from.matches(address))
+        };
+        let known_as = |name: &String| {
+            entry.message_id.iter().chain(&entry.bird_id).any(|id| bare(id) == bare(name))
+        };
+        self.from.as_ref().is_none_or(sent_by)
+            && self.to.as_ref().is_none_or(|to| entry.recipients.iter().any(|r| to.matches(r)))
+            && self.known_as.as_ref().is_none_or(known_as)
+    }
+}
+
+/// Matches whole addresses, so that deleting bob@'s mail spares jimbob@'s.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pattern(String);
+
+impl FromStr for Pattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().trim_matches(['<', '>']).to_lowercase();
+        let (local, domain) = match text.rsplit_once('@') {
+            Some((local, domain)) if !domain.is_empty() => (local, domain),
+            None if text.contains('*') => return Ok(Self(text)),
+            None if text.contains('.') => ("", text.as_str()),
+            _ => return Err("expected ann@example.com, example.com, or a pattern such as 'ann@*'"),
+        };
+        Ok(Self(format!("{}@{domain}", if local.is_empty() { "*" } else { local })))
+    }
+}
+
+impl Pattern {
+    fn matches(&self, address: &str) -> bool {
+        !address.is_empty() && crate::convert::matches_pattern(&self.0, address)
+    }
+}

@@ -1,0 +1,132 @@
+//! Prometheus metrics, read from the relay at each scrape. No label holds anything from a message,
+//! a client or a peer, so the number of series is bounded.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use super::control::Desk;
+use super::status::{Pause, Policy, Status};
+use crate::server::front::Counters;
+
+/// Present from the start, as `increase` cannot see a series' first step.
+const VERDICTS: [&str; 7] =
+    ["accepted", "absorbed", "held", "deferred", "spool_full", "refused", "rejected"];
+const PAUSES: [(&str, Pause); 4] = [
+    ("operator", Pause::Operator),
+    ("account", Pause::Account),
+    ("outage", Pause::Outage),
+    ("throttled", Pause::Throttled),
+];
+
+struct Sheet(Registry);
+
+impl Sheet {
+    /// A name that ends in `_total` is a counter's. An empty `label` is none.
+    fn family<'a>(
+        &self,
+        name: &str,
+        help: &str,
+        label: &str,
+        series: impl IntoIterator<Item = (&'a str, u64)>,
+    ) -> prometheus::Result<()> {
+        let (options, labels) =
+            (Opts::new(name, help).namespace("bird_relay"), ..usize::from(!label.is_empty()));
+        if name.ends_with("_total") {
+            let family = CounterVec::new(options, &[label][labels])?;
+            series
+                .into_iter()
+                .for_each(|(of, n)| family.with_label_values(&[of][labels]).inc_by(n as f64));
+            self.0.register(Box::new(family))
+        } else {
+            let family = GaugeVec::new(options, &[label][labels])?;
+            series
+                .into_iter()
+                .for_each(|(of, n)| family.with_label_values(&[of][labels]).set(n as f64));
+            self.0.register(Box::new(family))
+        }
+    }
+
+    /// Left out if `value` is `None`.
+    fn one(&self, name: &str, help: &str, value: impl Into<Option<u64>>) -> prometheus::Result<()> {
+        self.family(name, help, "", value.into().map(|value| ("", value)))
+    }
+}
+
+pub fn render(desk: &Desk, counters: &Counters) -> anyhow::Result<String> {
+    let (status, sheet) = (desk.status()?, Sheet(Registry::new()));
+    let mut verdicts = BTreeMap::from(VERDICTS.map(|verdict| (verdict, 0)));
+    let counts = desk.relay.inspect(|core, _| {
+        verdicts.extend(&core.verdicts);
+        Ok(core.drain.counts)
+    })?;
+    sheet.family("submissions_total", "Messages offered over SMTP.", "verdict", verdicts)?;
+    let endpoints = [("send", counts.sends), ("batch", counts.batches)];
+    sheet.family("api_calls_total", "Sends and batches made to Bird.", "endpoint", endpoints)?;
+    sheet.family("build_info", "Always 1.", "version", [(status.version.as_str(), 1)])?;
+    let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+    for (name, help, value) in [
+        ("sent_total", "Requests that Bird accepted, singly or in a batch.", counts.sent),
+        ("failed_total", "Requests that failed, expired or were parked.", counts.failed),
+        ("api_throttled_total", "Calls answered with 429.", counts.throttled),
+        ("api_ambiguous_total", "Calls with no clear answer.", counts.ambiguous),
+        ("smtp_sessions", "Open SMTP connections.", load(&counters.open_sessions)),
+        ("smtp_connections_total", "SMTP connections.", load(&counters.connections)),
+        ("smtp_refused_total", "Connections turned away.", load(&counters.refused_connections)),
+        ("smtp_failed_logins_total", "Logins that failed.", load(&counters.failed_logins)),
+        ("reload_failed", "1 if the last reload failed.", status.reload_fault.is_some().into()),
+    ] {
+        sheet.one(name, help, value)?;
+    }
+    sheet.one("uptime_seconds", "Time since the start.", status.uptime_seconds)?;
+    queue(&sheet, &status)?;
+    quota(&sheet, &status)?;
+    cluster(&sheet, &status)?;
+    Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
+}
+
+fn queue(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
+    let Status { queue, drain, spool, batching, .. } = status;
+    sheet.family("queue_requests", "Requests in the spool.", "state", queue.by_state())?;
+    let pauses = PAUSES.map(|(name, cause)| (name, u64::from(drain.cause == Some(cause))));
+    sheet.family("drain_paused", "1 for the reason that the drain is paused.", "cause", pauses)?;
+    let help = "Time that the quota needs for the backlog.";
+    sheet.one("drain_estimate_seconds", help, drain.drained_in_seconds)?;
+    let age = queue.oldest.as_ref().map_or(0, |oldest| oldest.age_seconds);
+    let singly = batching.unavailable.is_some();
+    [
+        ("queue_oldest_age_seconds", "Age of the oldest request that is pending.", age),
+        ("batches_unavailable", "1 if batches are on, and Bird refuses them.", singly.into()),
+        ("spool_messages", "Messages in the spool.", spool.messages),
+        ("spool_max_messages", "The setting spool.max_messages.", spool.max_messages),
+        ("spool_bytes", "Size of the messages in the spool.", spool.bytes),
+        ("spool_max_bytes", "The setting spool.max_bytes.", spool.max_bytes),
+        ("spool_free_bytes", "Free space on the spool's volume.", spool.free_bytes),
+        ("spool_min_free_bytes", "The setting spool.min_free.", spool.min_free_bytes),
+        ("spool_full", "1 if new mail is refused for lack of room.", spool.full.is_some().into()),
+    ]
+    .into_iter()
+    .try_for_each(|(name, help, value)| sheet.one(name, help, value))
+}
+
+fn quota(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
+    let policies = status.tightest_policies();
+    let figure = |name, help, read: fn(&Policy) -> Option<u64>| {
+        let series = policies.iter().filter_map(|(name, policy)| Some((*name, read(policy)?)));
+        sheet.family(name, help, "policy", series)
+    };
+    figure("quota_limit", "Units in a window.", |policy| policy.limit)?;
+    figure("quota_window_seconds", "Length of a window.", |policy| policy.window_seconds)?;
+    figure("quota_remaining", "Units left in this window.", |policy| policy.remaining)?;
+    figure("quota_reset_seconds", "Time until the reset.", |policy| policy.resets_in_seconds)
+}
+
+fn cluster(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
+    let Some(cluster) = &status.cluster else { return Ok(()) };
+    let help = "0 while the relay is on its own ledger and receipts.";
+    sheet.one("cluster_redis_up", help, u64::from(cluster.redis_up))?;
+    let (relays, backlog) = (cluster.peers.len() as u64, cluster.peers.iter().map(|p| p.backlog));
+    sheet.one("cluster_relays", "Relays that share the quota, this one too.", relays)?;
+    sheet.one("cluster_backlog_requests", "Requests pending on all relays.", backlog.sum::<u64>())
+}

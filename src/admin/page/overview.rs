@@ -1,0 +1,154 @@
+//! The page at `/`.
+
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::response::{Html, Response};
+use bytesize::ByteSize;
+use maud::{Markup, html};
+
+use super::{advice, age, cell, document, foreign, inbox, plot};
+use crate::admin::entry::Entry;
+use crate::admin::http::Site;
+use crate::admin::queue::glimpse;
+use crate::admin::status::{Cluster, Status};
+use crate::admin::words::{counted, figure, span};
+
+const ROWS: usize = 10;
+const REFRESH_SECONDS: u64 = 5;
+
+pub async fn show(State(site): State<Arc<Site>>, RawQuery(query): RawQuery) -> Response {
+    let live = query.as_deref() != Some("still");
+    site.answer(move |site| render(site, live).map(Html)).await
+}
+
+fn render(site: &Site, live: bool) -> anyhow::Result<String> {
+    let status = site.desk.status()?;
+    let [pending, stuck] = glimpse(&site.desk.relay, ROWS)?;
+    let mut trend = site.trend.lock().clone();
+    trend.note(&status);
+    let (queue, activity) = (&status.queue, status.activity());
+    let aside = html! {
+        span class={ "tag " (activity) } { (activity) }
+        @if status.sandbox { span.tag { "sandbox: nothing leaves this machine" } }
+        span.about {
+            "version " (status.version) " · up " (span(status.uptime_seconds.unwrap_or(0))) " · "
+            @if live { a href="/?still" { "stop refreshing" } } @else { a href="/" { "refresh" } }
+        }
+    };
+    let body = html! {
+        @for concern in status.concerns() {
+            p.banner.grave[concern.grave] role="status" {
+                strong { (foreign(&concern.what)) } " " (advice(&concern.advice))
+            }
+        }
+        (figures(&status))
+        @if let Some(hint) = status.batching_advice() { p.banner.hint { (advice(&hint)) } }
+        @if let Some(sandbox) = &site.sandbox { (inbox::list(sandbox)) }
+        (plot::plots(&trend, &status))
+        @if let Some(cluster) = &status.cluster { (peers(cluster)) }
+        @if !stuck.is_empty() {
+            (mail(&status, "Failed", &stuck, queue.failed + queue.parked, "newest"))
+        }
+        (mail(&status, "Waiting", &pending, queue.pending, "oldest"))
+    };
+    let title = format!("bird-relay: {activity}, {} waiting", figure(queue.pending));
+    Ok(document(&title, live.then_some(REFRESH_SECONDS), aside, body))
+}
+
+fn figures(status: &Status) -> Markup {
+    let Status { queue, drain, spool, .. } = status;
+    let tile = |label: &str, value: String, detail: String| {
+        html! { div.card { dt { (foreign(label)) } dd.figure { (value) } dd { (detail) } } }
+    };
+    let oldest = queue.oldest.as_ref().map(|oldest| span(oldest.age_seconds));
+    let drained = drain.drained_in_seconds.filter(|_| queue.pending > 0);
+    let basis = match drained {
+        None => status.outlook(),
+        Some(_) if drain.paused => "after the drain resumes".into(),
+        Some(_) if status.uses_batches() => "at the quota's pace, with batches".into(),
+        Some(_) => "at the quota's pace".into(),
+    };
+    let room =
+        format!("of {}; {} free on disk", ByteSize(spool.max_bytes), ByteSize(spool.free_bytes));
+    html! {
+        dl.figures {
+            (tile("Waiting", figure(queue.pending), oldest.map_or("all sent or settled".into(), |age| format!("the oldest for {age}"))))
+            (tile("Time to drain", drained.map_or("–".into(), span), basis))
+            @for policy in &status.quota {
+                @let limit = policy.allowance().map_or("limit unknown".into(), |it| format!("of {it}"));
+                @let reset = policy.resets_in_seconds.map(|s| format!("; resets in {}", span(s)));
+                (tile(
+                    &format!("{} left", policy.policy),
+                    policy.remaining.map_or("–".into(), figure),
+                    limit + reset.as_deref().unwrap_or("; no reading yet"),
+                ))
+            }
+            @if status.quota.is_empty() { (tile("Quota", "–".into(), "Bird names it with the first send".into())) }
+            (tile("Spool", ByteSize(spool.bytes).to_string(), room))
+        }
+    }
+}
+
+fn mail(status: &Status, heading: &str, entries: &[Entry], total: u64, which: &str) -> Markup {
+    html! {
+        section.card id=(heading.to_lowercase()) {
+            h2 {
+                (heading)
+                @if total > entries.len() as u64 {
+                    small {
+                        "the " (which) " " (entries.len()) " of " (figure(total)) "; "
+                        (advice(&status.command("queue list"))) " shows all"
+                    }
+                }
+            }
+            @if entries.is_empty() { p.quiet { "Nothing is waiting." } } @else {
+                div.scroll { table {
+                    thead { tr {
+                        th.id { "Id" } th.narrow { "State" } th.narrow { "Age" }
+                        th { "From" } th { "To" } th.wide { "Subject" }
+                    } }
+                    @for entry in entries { (row(entry)) }
+                } }
+            }
+        }
+    }
+}
+
+fn row(entry: &Entry) -> Markup {
+    let ((to, more), state) = (entry.addressee(), entry.state.name());
+    html! {
+        tbody {
+            tr {
+                td { code { (entry.id) } }
+                td { span class={ "tag " (state) } { (state) } }
+                td { (age(entry.accepted)) }
+                (cell(&entry.from))
+                (cell(&format!("{to}{more}")))
+                (cell(&entry.subject))
+            }
+            @if let Some(error) = &entry.error {
+                tr { td {} td.reason colspan="5" { (foreign(error)) } }
+            }
+        }
+    }
+}
+
+fn peers(cluster: &Cluster) -> Markup {
+    html! {
+        section.card id="cluster" {
+            h2 {
+                "Cluster"
+                @if cluster.redis_up { small { (counted(cluster.peers.len() as u64, "relay")) " on one quota" } }
+            }
+            @if !cluster.redis_up { p.quiet { "Redis is unavailable, so the peers are unknown." } } @else {
+                div.scroll { table {
+                    thead { tr { th { "Relay" } th { "Backlog" } th { "Seen" } } }
+                    @for peer in &cluster.peers {
+                        tbody { tr { (cell(&peer.name)) td { (figure(peer.backlog)) } td { (peer.presence()) } } }
+                    }
+                } }
+            }
+        }
+    }
+}

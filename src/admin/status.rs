@@ -1,0 +1,279 @@
+//! The relay at one moment. `status`, the page and the metrics all show this.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::control::Desk;
+use super::forecast::Forecast;
+use crate::admission::{below_floor, over_limit};
+use crate::clock::{Moment, Stamp, timestamp};
+use crate::config::Config;
+use crate::drain::Fault;
+use crate::relay::{Core, Halted};
+use crate::spool::{Principal, Purpose, State};
+
+/// Batching is suggested only if it saves at least this many seconds.
+const WORTH_SAVING: u64 = 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub running: bool,
+    pub sandbox: bool,
+    pub version: String,
+    pub uptime_seconds: Option<u64>,
+    /// Why the last SIGHUP changed nothing.
+    pub reload_fault: Option<String>,
+    pub drain: Drain,
+    pub quota: Vec<Policy>,
+    pub queue: Queue,
+    pub batching: Batching,
+    pub spool: Spool,
+    pub cluster: Option<Cluster>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pause {
+    Operator,
+    /// The key, the wallet or the region is wrong.
+    Account,
+    /// Bird cannot be reached, or gives no clear answers.
+    Outage,
+    /// A 429 that came with quota left.
+    Throttled,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Drain {
+    pub paused: bool,
+    pub cause: Option<Pause>,
+    pub reason: Option<String>,
+    pub paused_for_seconds: Option<u64>,
+    pub next_try_in_seconds: Option<u64>,
+    /// By the quota alone, from when the drain runs. Unknown until Bird has named a limit.
+    pub drained_in_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub policy: String,
+    pub limit: Option<u64>,
+    pub window_seconds: Option<u64>,
+    /// Unknown between a reset and the next request.
+    pub remaining: Option<u64>,
+    pub resets_in_seconds: Option<u64>,
+}
+
+/// Counts of requests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Queue {
+    /// The next four together: what will be sent with no help.
+    pub pending: u64,
+    pub waiting: u64,
+    pub held: u64,
+    pub sending: u64,
+    pub ambiguous: u64,
+    pub failed: u64,
+    pub parked: u64,
+    /// Of those pending.
+    pub oldest: Option<Oldest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Oldest {
+    pub id: String,
+    pub accepted: Timestamp,
+    pub age_seconds: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batching {
+    pub enabled: bool,
+    /// Why batches are not in use, though they are enabled.
+    pub unavailable: Option<String>,
+    /// Only while batching is off and would help.
+    pub would_drain_in_seconds: Option<u64>,
+    /// Bird has not named its limit on batches, so forecasts take the smallest plan's.
+    pub limit_assumed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spool {
+    pub path: String,
+    pub messages: u64,
+    pub max_messages: u64,
+    pub bytes: u64,
+    pub max_bytes: u64,
+    pub free_bytes: u64,
+    pub min_free_bytes: u64,
+    /// Why new mail is refused.
+    pub full: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cluster {
+    pub redis_up: bool,
+    pub fault: Option<String>,
+    /// This relay too.
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub is_self: bool,
+    pub backlog: u64,
+    pub seen_seconds_ago: u64,
+}
+
+impl Queue {
+    pub fn by_state(&self) -> [(&'static str, u64); 6] {
+        [
+            ("waiting", self.waiting),
+            ("held", self.held),
+            ("sending", self.sending),
+            ("ambiguous", self.ambiguous),
+            ("failed", self.failed),
+            ("parked", self.parked),
+        ]
+    }
+}
+
+impl Status {
+    /// By name. Bird may name a policy once for each partition, of which the emptiest counts.
+    pub(super) fn tightest_policies(&self) -> BTreeMap<&str, &Policy> {
+        let mut policies = Vec::from_iter(&self.quota);
+        policies.sort_by_key(|policy| Reverse(policy.remaining.unwrap_or(u64::MAX)));
+        policies.into_iter().map(|policy| (policy.policy.as_str(), policy)).collect()
+    }
+
+    pub(super) fn take(desk: &Desk) -> Result<Self, Halted> {
+        let &Desk { ref relay, ref path, purpose, started, .. } = desk;
+        let reload_fault = desk.reload_fault.lock().clone();
+        let (config, free_bytes) = (relay.config.load(), relay.free_bytes());
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        relay.inspect(|core, now| {
+            let oldest = core.spool.oldest_waiting()?.map(|record| Oldest {
+                id: record.id.to_string(),
+                accepted: timestamp(record.id.accepted()),
+                age_seconds: now.wall.saturating_sub(record.id.accepted()) / 1000,
+            });
+            let (tally, sending) = (core.spool.tally(), core.spool.lent_count());
+            let (drained_in_seconds, batching) = outlook(core, &config, now);
+            let limits = &config.spool;
+            Ok(Self {
+                running: started.is_some(),
+                sandbox: purpose == Purpose::Sandbox,
+                version: env!("CARGO_PKG_VERSION").into(),
+                uptime_seconds: started.map(|started| now.running.since(started).as_secs()),
+                reload_fault,
+                drain: Drain { drained_in_seconds, ..drain(core, now.running) },
+                quota: policies(core, now.running),
+                queue: Queue {
+                    pending: tally.pending(),
+                    waiting: tally.requests(State::Waiting),
+                    held: tally.requests(State::Held),
+                    sending,
+                    ambiguous: tally.requests(State::Ambiguous).saturating_sub(sending),
+                    failed: tally.requests(State::Failed),
+                    parked: tally.requests(State::Parked),
+                    oldest,
+                },
+                batching,
+                spool: Spool {
+                    path: path.display().to_string(),
+                    messages: tally.load.messages,
+                    max_messages: limits.max_messages,
+                    bytes: tally.load.bytes,
+                    max_bytes: limits.max_bytes.as_u64(),
+                    free_bytes,
+                    min_free_bytes: limits.min_free.as_u64(),
+                    // No user has an empty name, so only the limits on all of them apply.
+                    full: below_floor(limits, free_bytes, 0)
+                        .or_else(|| over_limit(limits, tally, Principal::of(Some("")), 0)),
+                },
+                cluster: cluster(core, now.running),
+            })
+        })
+    }
+}
+
+fn whole_seconds(span: std::time::Duration) -> u64 {
+    span.as_secs() + u64::from(span.subsec_nanos() > 0)
+}
+
+fn drain(core: &Core, now: Moment) -> Drain {
+    let paused = |cause, reason: &str, next_try: Option<Moment>| Drain {
+        paused: true,
+        cause: Some(cause),
+        reason: Some(reason.into()),
+        next_try_in_seconds: next_try.map(|at| whole_seconds(at.since(now))),
+        ..Drain::default()
+    };
+    if core.spool.paused() {
+        paused(Pause::Operator, "paused by the operator", None)
+    } else if let Some(trouble) = core.drain.trouble() {
+        let cause = if trouble.fault == Fault::Account { Pause::Account } else { Pause::Outage };
+        Drain {
+            paused_for_seconds: Some(now.since(trouble.since).as_secs()),
+            ..paused(cause, &trouble.reason, Some(trouble.next_probe))
+        }
+    } else if let Some(until) = core.quota.ledger.paused(now) {
+        paused(Pause::Throttled, "Bird has asked for a pause", Some(until))
+    } else {
+        Drain::default()
+    }
+}
+
+fn policies(core: &Core, now: Moment) -> Vec<Policy> {
+    let standings = core.quota.ledger.standings(now).into_iter();
+    let policies = standings.map(|standing| Policy {
+        policy: standing.name,
+        limit: standing.limit,
+        window_seconds: standing.period.map(whole_seconds),
+        remaining: standing.remaining,
+        resets_in_seconds: standing.resets_in.map(whole_seconds),
+    });
+    policies.collect()
+}
+
+/// Seconds until the backlog is gone, and what batches would make of that.
+fn outlook(core: &Core, config: &Config, now: Stamp) -> (Option<u64>, Batching) {
+    let (tally, enabled) = (core.spool.tally(), config.api.batch);
+    let own = tally.pending();
+    // Relays take turns, so each peer sends as many as this one, or all that it has.
+    let peers = core.cluster.iter().flat_map(|view| &view.peers).filter(|peer| !peer.is_self);
+    let backlog = own + peers.map(|peer| peer.waiting.min(own)).sum::<u64>();
+    let forecast = Forecast::new(
+        &core.quota.ledger.standings(now.running),
+        config.api.quota_reserve,
+        tally.load.bytes / tally.load.messages.max(1),
+    );
+    let unavailable = core.drain.batches_unavailable(now.running).filter(|_| enabled);
+    let seconds = |batching| forecast.as_ref().map(|forecast| forecast.seconds(backlog, batching));
+    let as_it_is = seconds(enabled && unavailable.is_none()).or((own == 0).then_some(0));
+    let helps = |batched: &u64| as_it_is >= Some((2 * batched).max(batched + WORTH_SAVING));
+    let batching = Batching {
+        enabled,
+        unavailable: unavailable.map(Into::into),
+        would_drain_in_seconds: seconds(true).filter(|batched| !enabled && helps(batched)),
+        limit_assumed: forecast.as_ref().is_none_or(|forecast| forecast.assumes_batches),
+    };
+    (as_it_is, batching)
+}
+
+fn cluster(core: &Core, now: Moment) -> Option<Cluster> {
+    let view = core.cluster.as_ref()?;
+    let peers = view.peers.iter().map(|peer| Peer {
+        name: peer.name.clone(),
+        is_self: peer.is_self,
+        backlog: peer.backlog,
+        seen_seconds_ago: now.since(peer.seen).as_secs(),
+    });
+    let mut peers: Vec<_> = peers.collect();
+    peers.sort_by(|a, b| a.name.cmp(&b.name));
+    Some(Cluster { redis_up: view.fault.is_none(), fault: view.fault.clone(), peers })
+}

@@ -1,0 +1,211 @@
+//! Puts a [`Status`] into words, the same for the terminal and the page.
+
+use bytesize::ByteSize;
+
+use super::forecast::ASSUMED_BATCHES;
+use super::status::{Pause, Peer, Policy, Spool, Status};
+
+/// The two largest units, as in `3h 20m`.
+pub fn span(seconds: u64) -> String {
+    let units = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)];
+    let first = units.iter().position(|(_, size)| seconds >= *size).unwrap_or(3);
+    let (name, size) = units[first];
+    match units.get(first + 1).map(|(name, smaller)| (name, seconds % size / smaller)) {
+        Some((smaller, rest @ 1..)) => format!("{}{name} {rest}{smaller}", seconds / size),
+        _ => format!("{}{name}", seconds / size),
+    }
+}
+
+/// With commas between the thousands.
+pub fn figure(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", figure(number), if number == 1 { "" } else { "s" })
+}
+
+/// Whether `c` would steer a terminal, or reverse the text around it.
+pub fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out the characters that [`steers`] names, but for tabs.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers(c) && c != '\t' { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// Something that needs the operator. Commands in `advice` stand between backticks.
+pub struct Concern {
+    /// Mail is not moving.
+    pub grave: bool,
+    pub what: String,
+    pub advice: String,
+}
+
+impl Status {
+    /// A command line that reaches this relay's spool.
+    pub fn command(&self, words: &str) -> String {
+        format!("`bird-relay {words}{}`", if self.sandbox { " --sandbox" } else { "" })
+    }
+
+    /// What the drain is doing, in a word.
+    pub fn activity(&self) -> &'static str {
+        match (self.drain.paused, self.running, self.queue.pending) {
+            (true, ..) => "paused",
+            (_, false, _) => "stopped",
+            (.., 0) => "idle",
+            _ => "running",
+        }
+    }
+
+    pub fn uses_batches(&self) -> bool {
+        self.batching.enabled && self.batching.unavailable.is_none()
+    }
+
+    pub fn concerns(&self) -> Vec<Concern> {
+        let mut concerns = Vec::new();
+        let mut add = |grave, what, advice| concerns.push(Concern { grave, what, advice });
+        if !self.running {
+            let advice = format!("Start its service, or run {}.", self.command("serve"));
+            add(true, "The relay is not running, so nothing is taken or sent.".into(), advice);
+        }
+        if let Some((what, advice)) = self.pause() {
+            add(true, what, advice);
+        }
+        if let Some(reason) = &self.spool.full {
+            let advice = "Free some space, delete mail, or raise the limit and send SIGHUP.";
+            add(true, format!("New mail is refused: {reason}."), advice.into());
+        }
+        if let Some(fault) = &self.reload_fault {
+            let advice = format!(
+                "The old configuration is in use, and a restart may fail. Run {}, then send SIGHUP.",
+                self.command("check")
+            );
+            add(false, format!("The last reload failed: {}.", fault.replace('\n', "; ")), advice);
+        }
+        if let Some(fault) = self.cluster.as_ref().and_then(|cluster| cluster.fault.as_ref()) {
+            let advice = "Mail flows on this relay's own ledger and receipts, so a client that \
+                          fails over may cause a duplicate. The relay rejoins by itself.";
+            add(false, format!("Redis is unavailable: {fault}."), advice.into());
+        }
+        if let Some(reason) = &self.batching.unavailable {
+            let advice = format!(
+                "Mail goes singly. The relay tries a batch again within the hour, or after {}.",
+                self.command("queue flush")
+            );
+            add(false, format!("Batches are unavailable: {reason}."), advice);
+        }
+        for (state, count, what) in [
+            ("failed", self.queue.failed, "failed"),
+            ("parked", self.queue.parked, "parked, which Bird may already have"),
+        ] {
+            let list = self.command(&format!("queue list --state {state}"));
+            if count > 0 {
+                let what = format!("{} {what}.", counted(count, "request"));
+                add(false, what, format!("{list} shows why. Then retry or delete."));
+            }
+        }
+        concerns
+    }
+
+    fn pause(&self) -> Option<(String, String)> {
+        let drain = &self.drain;
+        let (cause, reason) = (drain.cause?, drain.reason.as_ref()?.trim_end_matches('.'));
+        let since = drain.paused_for_seconds.map(|s| format!(" for {}", span(s)));
+        let since = since.unwrap_or_default();
+        let next = match drain.next_try_in_seconds {
+            Some(seconds @ 1..) => format!("The next try is in {}", span(seconds)),
+            _ if self.queue.pending == 0 => "The next message will be the next try".into(),
+            _ => "It is trying now".into(),
+        };
+        let flush = self.command("queue flush");
+        Some(match cause {
+            Pause::Operator => (
+                "The drain is paused by the operator.".into(),
+                format!("Mail is kept. {} lets it go.", self.command("queue resume")),
+            ),
+            Pause::Account => (
+                format!("The drain has been paused{since}: {reason}."),
+                format!(
+                    "Mail is kept. Check the API key, its scope, the wallet and the region; \
+                     SIGHUP loads a new key file. {next}; {flush} tries at once."
+                ),
+            ),
+            Pause::Outage => (
+                format!("The drain has been paused{since}, as Bird is unavailable: {reason}."),
+                format!("Mail is kept. {next}; {flush} tries at once."),
+            ),
+            Pause::Throttled => {
+                (format!("The drain is paused: {reason}."), format!("Mail is kept. {next}."))
+            }
+        })
+    }
+
+    /// When the backlog will be gone.
+    pub fn outlook(&self) -> String {
+        let wait = match (self.running, self.drain.paused) {
+            (_, true) => " after the drain resumes",
+            (false, _) => " after the relay starts",
+            _ => "",
+        };
+        match self.drain.drained_in_seconds {
+            _ if self.queue.pending == 0 => "nothing is waiting".into(),
+            Some(seconds) if wait.is_empty() => format!("in about {}", span(seconds)),
+            Some(seconds) => format!("about {}{wait}", span(seconds)),
+            None => "unknown until Bird names its limit".into(),
+        }
+    }
+
+    pub fn batching_advice(&self) -> Option<String> {
+        let batched = span(self.batching.would_drain_in_seconds?);
+        let single = span(self.drain.drained_in_seconds?);
+        let basis = match self.batching.limit_assumed {
+            true => format!(", at the smallest plan's {ASSUMED_BATCHES} batches a window"),
+            false => String::new(),
+        };
+        Some(format!(
+            "With `batch = true` under `[api]`, this backlog would take about {batched} instead \
+             of {single}{basis}."
+        ))
+    }
+}
+
+impl Policy {
+    /// As in `100 per 1m`.
+    pub fn allowance(&self) -> Option<String> {
+        let window = self.window_seconds.map(|s| format!(" per {}", span(s)));
+        Some(figure(self.limit?) + &window.unwrap_or_default())
+    }
+
+    pub fn standing(&self) -> String {
+        let reading = self.remaining.map_or("no reading in this window".into(), |left| {
+            format!(
+                "{} left, resets in {}",
+                figure(left),
+                span(self.resets_in_seconds.unwrap_or(0))
+            )
+        });
+        reading + &self.allowance().map(|limit| format!(" (limit {limit})")).unwrap_or_default()
+    }
+}
+
+impl Spool {
+    pub fn usage(&self) -> String {
+        let [bytes, max, free] = [self.bytes, self.max_bytes, self.free_bytes].map(ByteSize);
+        format!("{}, {bytes} of {max}; {free} free on disk", counted(self.messages, "message"))
+    }
+}
+
+impl Peer {
+    pub fn presence(&self) -> String {
+        match self.is_self {
+            true => "this relay".into(),
+            false => format!("seen {} ago", span(self.seen_seconds_ago)),
+        }
+    }
+}

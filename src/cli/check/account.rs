@@ -1,0 +1,98 @@
+//! Checks the key, the domains that it may send from, and Redis.
+
+use super::Report;
+use crate::admin::words::counted;
+use crate::bird::{Account, Client, Domain, ReadError};
+use crate::config::Config;
+
+pub async fn check(config: &Config, offline: bool, report: &mut Report) {
+    const GIVE_KEY: &str =
+        "Put the key, alone, in BIRD_API_KEY or in the file that api.key_file names.";
+    match Account::find(&config.api) {
+        Ok(Some(account)) if offline => {
+            report.ok("key", format_args!("found, for {}; not tried", account.base_url));
+        }
+        Ok(Some(account)) => ask_bird(config, &account, report).await,
+        Ok(None) => report.fail("key", "there is no API key", GIVE_KEY),
+        Err(error) => report.fail("key", error, GIVE_KEY),
+    }
+    let Some(cluster) = config.cluster.as_ref().filter(|_| !offline) else { return };
+    match crate::cluster::check(cluster).await {
+        Ok(()) => report.ok("cluster", "Redis answers and runs scripts"),
+        Err(error) => report.fail(
+            "cluster",
+            format_args!("Redis is unavailable: {error}"),
+            "Check cluster.redis_url and its password. Until then this relay would work alone.",
+        ),
+    }
+}
+
+async fn ask_bird(config: &Config, account: &Account, report: &mut Report) {
+    let client = match Client::new(account, config.api.timeout) {
+        Ok(client) => client,
+        Err(error) => return report.fail("key", error, "Install the package ca-certificates."),
+    };
+    let url = &account.base_url;
+    if let Err(error) = client.check_key().await {
+        let advice = match error {
+            ReadError::BadKey(_) => {
+                "Copy the key again from Bird, or make a new one that may send email."
+            }
+            ReadError::Unavailable(_) => {
+                "Check DNS, the firewall and HTTPS_PROXY, or try again later."
+            }
+            _ => "Check the wallet, and that api.base_url or BIRD_BASE_URL is the key's region.",
+        };
+        return report.fail("key", format_args!("{url}: {error}"), advice);
+    }
+    report.ok("key", format_args!("accepted by {url}"));
+    match client.domains().await {
+        Ok(domains) => judge_domains(config, domains, report),
+        Err(ReadError::Forbidden) => {
+            report.ok(
+                "domains",
+                "not listed: the key may not read them, which sending does not need",
+            );
+        }
+        Err(error) => {
+            report.warn("domains", format_args!("cannot be listed: {error}"), "Try again later.");
+        }
+    }
+}
+
+fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
+    let names = |verified| -> Vec<_> {
+        domains.iter().filter(|each| each.verified == verified).map(|d| d.name.clone()).collect()
+    };
+    let (verified, pending) = (names(true), names(false));
+    const VERIFY: &str = "Add the domain at Bird, and publish the DNS records that it shows.";
+    if verified.is_empty() {
+        report.warn("domains", "none is verified, so Bird will refuse mail from your own", VERIFY);
+    } else {
+        report.ok("domains", format_args!("verified: {}", verified.join(", ")));
+    }
+    if !pending.is_empty() {
+        let count = counted(pending.len() as u64, "domain");
+        report.warn(
+            "domains",
+            format_args!("{count} not verified: {}", pending.join(", ")),
+            "Bird refuses mail from there until the DNS records that it shows are published.",
+        );
+    }
+    let senders = [
+        ("mail.default_from", config.mail.default_from.as_ref()),
+        ("notices.from", config.notices.as_ref().map(|notices| &notices.from)),
+    ];
+    for (key, address) in senders {
+        let sender = address.and_then(|text| crate::convert::configured_sender(text));
+        let Some((_, domain)) = sender.as_ref().and_then(|it| it.email.rsplit_once('@')) else {
+            continue;
+        };
+        let ascii = |name: &str| idna::domain_to_ascii(name).ok();
+        if !verified.iter().any(|name| ascii(name) == ascii(domain)) {
+            let message = format!("{}: {domain} is not a verified domain", config.place(key));
+            report.warn("domains", message, "Use an address at one that is, or verify it at Bird.");
+        }
+    }
+    report.verified_domains = Some(verified);
+}

@@ -1,0 +1,177 @@
+//! Checks the certificates, the spool's directory, and who can read the secrets.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use rustix::fs::Access;
+use x509_parser::extensions::GeneralName;
+
+use super::Report;
+use crate::admin::words::span;
+use crate::config::{Config, Listener, Tls};
+use crate::server::{front::load_certificate, spool_path};
+use crate::spool::{Directory, Purpose};
+
+/// Renewal usually starts a month ahead, so by now it has failed for a while.
+const EXPIRY_WARNING: i64 = 14 * 86_400;
+
+pub fn check(config: &Config, purpose: Purpose, report: &mut Report) {
+    for (index, listener) in config.listener.iter().enumerate() {
+        if listener.tls_mode() != Tls::None {
+            certificate(&config.place(&format!("listener[{index}].certificate")), listener, report);
+        }
+    }
+    let path = spool_path(config, purpose);
+    let path = std::path::absolute(&path).unwrap_or(path);
+    spool(config, &path, purpose, report);
+    secrets(config, fs::metadata(&path).ok().map(|spool| spool.uid()), report);
+}
+
+fn certificate(place: &str, listener: &Listener, report: &mut Report) {
+    const SUBJECT: &str = "certificate";
+    const RENEW: &str = "Renew it, then send the relay SIGHUP.";
+    let chain = match load_certificate(listener) {
+        Ok(certified) => certified.map(|certified| certified.cert).unwrap_or_default(),
+        Err(error) => {
+            let advice = "Name a PEM chain, leaf first, and the key that belongs to it.";
+            return report.fail(SUBJECT, format_args!("{place}: {error:#}"), advice);
+        }
+    };
+    let now = Timestamp::now().as_second();
+    for (depth, der) in chain.iter().enumerate() {
+        let Ok((_, parsed)) = x509_parser::parse_x509_certificate(der) else {
+            let message = format!("{place}: certificate {} of the chain is damaged", depth + 1);
+            return report.fail(SUBJECT, message, "Copy the chain again from its issuer.");
+        };
+        let alternatives = parsed.subject_alternative_name().ok().flatten();
+        let names = alternatives.iter().flat_map(|names| &names.value.general_names);
+        let names: Vec<_> = names
+            .filter_map(
+                |name| if let GeneralName::DNSName(name) = name { Some(*name) } else { None },
+            )
+            .collect();
+        let name = if names.is_empty() { parsed.subject().to_string() } else { names.join(", ") };
+        let what =
+            format!("{}: {}{name}", listener.address, if depth > 0 { "issuer " } else { "" });
+        let validity = parsed.validity();
+        let (from, until) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+        let left = span(until.abs_diff(now));
+        match until - now {
+            // Clients may find another path to a root.
+            ..0 if depth > 0 => {
+                report.warn(SUBJECT, format_args!("{what} expired {left} ago"), RENEW)
+            }
+            ..0 => report.fail(SUBJECT, format_args!("{what} expired {left} ago"), RENEW),
+            _ if now < from => report.fail(
+                SUBJECT,
+                format_args!("{what} is not valid for another {}", span(from.abs_diff(now))),
+                "Check this machine's clock.",
+            ),
+            ..EXPIRY_WARNING => {
+                report.warn(SUBJECT, format_args!("{what} expires in {left}"), RENEW)
+            }
+            _ if depth > 0 => {}
+            _ => {
+                let date = Timestamp::from_second(until).unwrap_or(Timestamp::MAX);
+                report.ok(SUBJECT, format_args!("{what}, valid until {}", date.strftime("%F")));
+            }
+        }
+    }
+}
+
+fn spool(config: &Config, path: &Path, purpose: Purpose, report: &mut Report) {
+    const SUBJECT: &str = "spool";
+    let shown = path.display();
+    let Some(nearest) = path.ancestors().find(|folder| folder.exists()) else { return };
+    if !nearest.is_dir() {
+        let message = format!("{} is not a directory", nearest.display());
+        return report.fail(SUBJECT, message, "Set spool.path to a directory.");
+    }
+    if let Err(error) = rustix::fs::access(nearest, Access::WRITE_OK | Access::EXEC_OK) {
+        let advice = "Run this as the relay's user or with sudo, or give that user the directory.";
+        let message = format!("{shown}: cannot write to {}: {error}", nearest.display());
+        return report.fail(SUBJECT, message, advice);
+    }
+    let exists = match Directory::inspect(path, purpose) {
+        Ok(false)
+            if fs::read_dir(path.join("segments")).is_ok_and(|mut all| all.next().is_some()) =>
+        {
+            Err(crate::spool::Error::Unlabelled)
+        }
+        found => found,
+    };
+    let exists = match exists {
+        Ok(exists) => exists,
+        Err(error) => {
+            let advice = "Put that right, or set spool.path to another directory.";
+            return report.fail(SUBJECT, format_args!("{shown}: {error}"), advice);
+        }
+    };
+    let before = report.findings.len();
+    if let Some(own) = fs::metadata(path).ok().filter(|_| exists) {
+        if own.mode() & 0o077 != 0 {
+            let message = format!("{shown} holds mail, and has mode {:o}", own.mode() & 0o777);
+            report.warn(SUBJECT, message, format_args!("Run: chmod 700 {shown}"));
+        }
+        if let Some(stray) = stray(path, own.uid()).filter(|_| own.uid() != 0) {
+            let message = format!("{} does not belong to the spool's owner", stray.display());
+            let advice = format!("Run: chown -R {}:{} {shown}", own.uid(), own.gid());
+            report.fail(SUBJECT, message, advice);
+        }
+    }
+    let volume = rustix::fs::statvfs(nearest);
+    let free = ByteSize(volume.map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize)));
+    let floor = config.spool.min_free;
+    if free < floor {
+        let message = format!("{shown} has {free} free, under spool.min_free of {floor}");
+        report.fail(SUBJECT, message, "Free some space: until then all mail is refused.");
+    }
+    if report.findings.len() == before {
+        let state = if exists { "for its owner only" } else { "made at the first start" };
+        report.ok(SUBJECT, format_args!("{shown}, {state}; {free} free"));
+    }
+}
+
+/// A file of the spool's that is not `owner`'s.
+fn stray(spool: &Path, owner: u32) -> Option<PathBuf> {
+    let inside = |folder| fs::read_dir(spool.join(folder)).into_iter().flatten().flatten();
+    let own = ["FORMAT", "lock", "sled", "segments"].map(|name| spool.join(name));
+    let mut files =
+        own.into_iter().chain(inside("sled").chain(inside("segments")).map(|f| f.path()));
+    files.find(|file| fs::metadata(file).is_ok_and(|file| file.uid() != owner))
+}
+
+/// `relay` is the user that the relay runs as, if its spool shows that.
+fn secrets(config: &Config, relay: Option<u32>, report: &mut Report) {
+    let keys =
+        config.listener.iter().filter_map(|l| l.private_key.as_ref().or(l.certificate.as_ref()));
+    let in_config = config.http.token.is_some()
+        || config.cluster.as_ref().is_some_and(|cluster| cluster.redis_url.0.contains('@'));
+    let files = keys.chain(&config.api.key_file).chain(config.source.iter().filter(|_| in_config));
+    let files: std::collections::BTreeSet<_> =
+        files.filter_map(|f| f.canonicalize().ok()).collect();
+    for file in files {
+        // The file needs reading, and each folder above it searching.
+        let steps = file.ancestors().zip([4].into_iter().chain(std::iter::repeat(1)));
+        let steps: Vec<(&Path, Metadata, u32)> =
+            steps.filter_map(|(path, bit)| Some((path, fs::metadata(path).ok()?, bit))).collect();
+        let shown = file.display();
+        if steps.iter().all(|(_, step, bit)| step.mode() & bit != 0) {
+            let message = format!("every user of this machine can read {shown}");
+            report.warn("secrets", message, format_args!("Run: chmod o-rwx {shown}"));
+        }
+        // Root reads everything, so its own success proves nothing about the relay.
+        let Some(relay) = relay.filter(|uid| *uid != 0) else { continue };
+        let shut = steps
+            .iter()
+            .find(|(_, step, bit)| step.uid() != relay && step.mode() & (bit * 0o11) == 0);
+        if let Some((path, ..)) = shut {
+            let message = format!("the spool's owner, uid {relay}, cannot read {shown}");
+            let advice = format!("Give the relay's group access to {}.", path.display());
+            report.warn("secrets", message, advice);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! `bird-relay check`: finds what would stop the relay or its mail. Sends no mail and changes nothing.
+
+mod account;
+mod files;
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::output::Out;
+use crate::admin::words::counted;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Check the set-up of `serve --sandbox`, which needs no key
+    #[arg(long)]
+    sandbox: bool,
+    /// Ask neither Bird nor Redis
+    #[arg(long)]
+    offline: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    subject: &'static str,
+    message: String,
+    /// Every complaint has one.
+    advice: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    findings: Vec<Finding>,
+    /// Absent if they could not be read.
+    verified_domains: Option<Vec<String>>,
+}
+
+impl Report {
+    fn add(
+        &mut self,
+        level: Level,
+        subject: &'static str,
+        message: String,
+        advice: Option<String>,
+    ) {
+        self.findings.push(Finding { level, subject, message, advice });
+    }
+
+    fn ok(&mut self, subject: &'static str, message: impl Display) {
+        self.add(Level::Ok, subject, message.to_string(), None);
+    }
+
+    fn warn(&mut self, subject: &'static str, message: impl Display, advice: impl Display) {
+        self.add(Level::Warning, subject, format!("{message:#}"), Some(advice.to_string()));
+    }
+
+    fn fail(&mut self, subject: &'static str, message: impl Display, advice: impl Display) {
+        self.add(Level::Error, subject, format!("{message:#}"), Some(advice.to_string()));
+    }
+
+    fn count(&self, level: Level) -> u64 {
+        self.findings.iter().filter(|finding| finding.level == level).count() as u64
+    }
+}
+
+pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+    let mut report = Report::default();
+    match global.load(args.sandbox) {
+        Ok((config, purpose)) => {
+            describe(&config, &mut report);
+            files::check(&config, purpose, &mut report);
+            if !args.sandbox {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                runtime.block_on(account::check(&config, args.offline, &mut report));
+                runtime.shutdown_background();
+            }
+        }
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some() => {
+            report.fail(
+                "config",
+                error,
+                "Name a file that you may read with --config, or use sudo.",
+            );
+        }
+        Err(error) => format!("{error:#}").lines().for_each(|mistake| {
+            report.fail("config", mistake, "Correct the file, and check again.");
+        }),
+    }
+    let (errors, warnings) = (report.count(Level::Error), report.count(Level::Warning));
+    report.ok = errors == 0;
+
+    let mut out = Out::new();
+    if global.json {
+        out.json(&report)?;
+    } else {
+        for Finding { level, subject, message, advice } in &report.findings {
+            let level = match level {
+                Level::Ok => "ok",
+                Level::Warning => "warning",
+                Level::Error => "ERROR",
+            };
+            out.line(format_args!("{level:8}{subject:12} {message}"))?;
+            advice.iter().try_for_each(|advice| out.line(format_args!("{:21}{advice}", "")))?;
+        }
+        out.line(format_args!("{}, {}.", counted(errors, "error"), counted(warnings, "warning")))?;
+    }
+    out.end(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(config: &Config, report: &mut Report) {
+    let source = config.source.as_ref().map(|path| path.display().to_string());
+    let listeners: Vec<_> = config.listener.iter().map(|l| l.address.to_string()).collect();
+    report.ok(
+        "config",
+        format_args!(
+            "{}: SMTP on {}; {}",
+            source.as_deref().unwrap_or("no file, so the defaults"),
+            listeners.join(", "),
+            counted(config.user.len() as u64, "user"),
+        ),
+    );
+    for (index, listener) in config.listener.iter().enumerate() {
+        let everyone = listener.trusted_networks.iter().find(|network| network.prefix_len() == 0);
+        let open = listener.auth != crate::config::Auth::Required
+            && !listener.address.ip().to_canonical().is_loopback();
+        if let Some(network) = everyone.filter(|_| open) {
+            let place = config.place(&format!("listener[{index}].trusted_networks"));
+            report.warn(
+                "config",
+                format_args!(
+                    "{place}: {network} lets all who reach {} send as you",
+                    listener.address
+                ),
+                "Name your own networks, or set auth = \"required\".",
+            );
+        }
+    }
+}

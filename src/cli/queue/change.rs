@@ -1,0 +1,120 @@
+//! The `queue` commands that change something: `retry`, `delete`, `flush`, `pause` and `resume`.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::Session;
+use crate::admin::control::Question;
+use crate::admin::filter::Filter;
+use crate::admin::queue::{Action, Changed};
+use crate::admin::status::{Pause, Status};
+use crate::admin::words::{counted, figure};
+use crate::cli::output::{Exit, Out, remark};
+use crate::spool::QueueId;
+
+const CONDITIONS: [&str; 6] = ["ids", "state", "from", "to", "older_than", "newer_than"];
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("mail").args(CONDITIONS).arg("all").required(true).multiple(true))]
+pub struct Selection {
+    /// Queue ids
+    #[arg(value_name = "ID", value_parser = super::queue_id)]
+    ids: Vec<QueueId>,
+    /// Everything in the queue, or everything that the filters match
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::Result<ExitCode> {
+    let (doing, done) = match action {
+        Action::Retry => ("retrying", "retried"),
+        Action::Delete => ("deleting", "deleted"),
+    };
+    let ids: BTreeSet<_> = chosen.ids.iter().copied().map(Some).collect();
+    let (mut total, mut missing) = (Changed::default(), Vec::new());
+    for id in if ids.is_empty() { [None].into() } else { ids } {
+        let (filter, before) = (Filter { id, ..chosen.filter.clone() }, total.changed + total.busy);
+        let add = |_: &mut Out, page: Changed| {
+            total.changed += page.changed;
+            total.maybe_sent += page.maybe_sent;
+            total.busy += page.busy;
+            Ok(())
+        };
+        let question = |cursor| Question::Change(action, filter.clone(), cursor);
+        let walked = session.walk(Some(doing), question, add);
+        walked.with_context(|| format!("{done} at least {}", counted(total.changed, "request")))?;
+        if let Some(id) = id.filter(|_| total.changed + total.busy == before) {
+            remark(session.absence(id)?);
+            missing.push(id.to_string());
+        }
+    }
+    let Changed { changed, maybe_sent, busy } = total;
+    let exit = match action {
+        // What is under way needs no retry.
+        Action::Delete if busy > 0 => Exit::NotNow,
+        _ if !missing.is_empty() || changed + busy == 0 => Exit::NotFound,
+        _ => Exit::Done,
+    };
+    if session.json {
+        let report =
+            json!({done: changed, "maybe_sent": maybe_sent, "busy": busy, "not_found": missing});
+        session.out.json(&report)?;
+        return session.out.end(exit);
+    }
+    let mut lines = Vec::new();
+    if changed > 0 {
+        lines.push(format!("{} {done}.", counted(changed, "request")));
+    } else if busy == 0 && missing.is_empty() {
+        lines.push("Nothing matches.".into());
+    }
+    if maybe_sent > 0 {
+        lines.push(format!("Bird may already have had {} of them.", figure(maybe_sent)));
+    }
+    if busy > 0 {
+        let left = counted(busy, "request");
+        lines.push(format!("{left} left alone: being sent, or in a batch with no answer yet."));
+    }
+    if action == Action::Retry && changed > 0 {
+        // The retry is done, even if the relay has stopped since.
+        let status: Option<Status> = session.reach.ask(&Question::Status).ok();
+        lines.extend(status.as_ref().and_then(hindrance));
+    }
+    lines.iter().try_for_each(|line| session.out.line(line))?;
+    session.out.end(exit)
+}
+
+/// Why nothing will be sent until the operator does something more.
+fn hindrance(status: &Status) -> Option<String> {
+    if status.drain.cause == Some(Pause::Operator) {
+        Some(format!("The drain is paused until {}.", status.command("queue resume")))
+    } else {
+        (!status.running)
+            .then(|| "The relay is stopped. It tries everything when it starts.".into())
+    }
+}
+
+pub fn steer(mut session: Session, question: Question) -> anyhow::Result<ExitCode> {
+    let status: Status = session.reach.ask(&question)?;
+    let pending = counted(status.queue.pending, "request");
+    let (line, exit) = match (question, hindrance(&status)) {
+        (Question::Pause, _) => {
+            let under_way = match status.queue.sending {
+                0 => String::new(),
+                count => format!(" {} under way will finish.", counted(count, "request")),
+            };
+            let resume = status.command("queue resume");
+            (format!("Paused. Mail is taken and kept until {resume}.{under_way}"), Exit::Done)
+        }
+        (Question::Resume, Some(hindrance)) => (format!("Resumed. {hindrance}"), Exit::Done),
+        (Question::Resume, None) => (format!("Resumed, with {pending} to send."), Exit::Done),
+        (_, Some(hindrance)) => (hindrance, Exit::NotNow),
+        (_, None) => (format!("Trying now, within the quota: {pending} to send."), Exit::Done),
+    };
+    if session.json { session.out.json(&status) } else { session.out.line(line) }?;
+    session.out.end(exit)
+}

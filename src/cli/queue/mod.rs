@@ -1,0 +1,137 @@
+//! `bird-relay queue`.
+
+mod change;
+mod list;
+mod recover;
+mod show;
+
+use std::process::ExitCode;
+
+use serde::de::DeserializeOwned;
+
+use super::output::{Out, Progress};
+use super::reach::{Reach, Which};
+use crate::admin::control::Question;
+use crate::admin::entry::Entry;
+use crate::admin::filter::Filter;
+use crate::admin::queue::{Action, Cursor, Page};
+use crate::spool::QueueId;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the mail that is not yet sent, oldest first; --state sent lists what has gone lately
+    List(Filter),
+    /// Show a message's attempts, and Bird's id or error; also after it was sent
+    Show {
+        /// A queue id, a Message-ID, or Bird's id
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        id: String,
+    },
+    /// Put failed or parked mail back in line, and end the back-off of other mail
+    Retry(change::Selection),
+    /// Delete mail for good; `queue list` with the same filters shows what would go
+    Delete(change::Selection),
+    /// Print a message as the JSON that goes to Bird, one request a line
+    Export {
+        /// A queue id
+        #[arg(value_parser = queue_id)]
+        id: QueueId,
+    },
+    /// Try now: end every back-off, and a pause caused by an error. The quota still holds
+    Flush,
+    /// Stop sending, across restarts too. Mail is still taken and kept
+    Pause,
+    /// End a pause
+    Resume,
+    /// Rebuild a lost or damaged index from the segment files, with the relay stopped
+    Recover {
+        /// Rebuild even an index that opens, which loses the history and parks mail in doubt
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+fn queue_id(text: &str) -> Result<QueueId, &'static str> {
+    // The punctuation that follows an id in a reply or a log is easily copied with it.
+    let id = text.trim().trim_end_matches([';', ',', '.']).parse();
+    id.map_err(|_| "a queue id has 26 letters and digits; `queue show MESSAGE-ID` finds it")
+}
+
+pub fn run(global: &super::Global, Args { which, command }: Args) -> anyhow::Result<ExitCode> {
+    let session = || {
+        let reach = Reach::open(global, &which)?;
+        anyhow::Ok(Session { reach, out: Out::new(), json: global.json })
+    };
+    match command {
+        Command::List(filter) => list::run(session()?, filter),
+        Command::Show { id } => show::run(session()?, &id),
+        Command::Retry(chosen) => change::run(session()?, Action::Retry, chosen),
+        Command::Delete(chosen) => change::run(session()?, Action::Delete, chosen),
+        Command::Export { id } => show::export(session()?, id),
+        Command::Flush => change::steer(session()?, Question::Flush),
+        Command::Pause => change::steer(session()?, Question::Pause),
+        Command::Resume => change::steer(session()?, Question::Resume),
+        Command::Recover { force } => recover::run(global, &which, force),
+    }
+}
+
+struct Session {
+    reach: Reach,
+    out: Out,
+    json: bool,
+}
+
+impl Session {
+    /// Asks page after page, until the last or until nobody reads the output.
+    fn walk<T: DeserializeOwned>(
+        &mut self,
+        doing: Option<&'static str>,
+        question: impl Fn(Option<Cursor>) -> Question,
+        mut each: impl FnMut(&mut Out, T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (mut cursor, mut progress) = (None, Progress::new());
+        loop {
+            let Page { found, scanned, total, next } = self.reach.ask(&question(cursor))?;
+            progress.bar.suspend(|| each(&mut self.out, found))?;
+            doing.inspect(|doing| progress.advance(doing, scanned, total));
+            cursor = next;
+            if cursor.is_none() || self.out.closed {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Every request that `filter` matches, in the queue or in its history.
+    fn find(&mut self, filter: &Filter) -> anyhow::Result<Vec<Entry>> {
+        // In this order, a request that is sent meanwhile is seen twice rather than missed.
+        let mut found = std::collections::BTreeMap::new();
+        for question in [Question::List, Question::History] {
+            let keep = |_: &mut Out, entries: Vec<Entry>| {
+                found.extend(entries.into_iter().map(|each| ((each.id.clone(), each.part), each)));
+                Ok(())
+            };
+            self.walk(Some("searching"), |cursor| question(filter.clone(), cursor), keep)?;
+        }
+        Ok(found.into_values().collect())
+    }
+
+    /// Why no request of `id` is in the queue.
+    fn absence(&mut self, id: QueueId) -> anyhow::Result<String> {
+        let entries = self.find(&Filter { id: Some(id), ..Filter::default() })?;
+        Ok(match entries.last() {
+            _ if entries.iter().any(|entry| !entry.state.is_finished()) => {
+                format!("{id} does not match the filters")
+            }
+            Some(entry) => format!("{id} has left the queue: it was {}", entry.state.name()),
+            None => format!("{id} is not in the queue"),
+        })
+    }
+}

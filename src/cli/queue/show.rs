@@ -1,0 +1,140 @@
+//! `bird-relay queue show` and `export`: one message in full.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+
+use super::Session;
+use crate::admin::control::Question;
+use crate::admin::entry::{Entry, State};
+use crate::admin::filter::Filter;
+use crate::admin::status::Status;
+use crate::admin::words::{counted, span};
+use crate::cli::output::{Exit, Out, remark};
+use crate::spool::QueueId;
+
+pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
+    let id = super::queue_id(name).ok();
+    let known_as = id.is_none().then(|| name.to_owned());
+    let entries = session.find(&Filter { id, known_as, ..Filter::default() })?;
+    let status: Status = session.reach.ask(&Question::Status)?;
+    let Session { mut out, json, reach } = session;
+    drop(reach);
+    if json {
+        out.json(&entries)?;
+    } else {
+        for (index, requests) in entries.chunk_by(|a, b| a.id == b.id).enumerate() {
+            out.raw(if index == 0 { "" } else { "\n" })?;
+            message(&mut out, requests, &status)?;
+        }
+    }
+    if entries.is_empty() {
+        remark(format_args!(
+            "{name} is neither in the queue nor in its history, which goes back a week or \
+             spool.history requests; the log goes further"
+        ));
+    }
+    out.end(if entries.is_empty() { Exit::NotFound } else { Exit::Done })
+}
+
+fn when(time: Timestamp) -> String {
+    let ago = (Timestamp::now().as_second() - time.as_second()).max(0).unsigned_abs();
+    format!("{time:.0}, {} ago", span(ago))
+}
+
+fn message(out: &mut Out, requests: &[Entry], status: &Status) -> anyhow::Result<()> {
+    // The history keeps less.
+    let fullest = requests.iter().find(|entry| entry.size.is_some()).unwrap_or(&requests[0]);
+    let envelope = fullest.mail_from.as_ref().filter(|sender| **sender != fullest.from);
+    let facts = [
+        ("Id", Some(fullest.id.clone())),
+        ("Accepted", Some(when(fullest.accepted))),
+        ("From", Some(fullest.from.clone())),
+        ("MAIL FROM", envelope.map(|sender| format!("<{sender}>"))),
+        ("User", fullest.user.clone()),
+        ("Subject", Some(fullest.subject.clone())),
+        ("Message-ID", fullest.message_id.clone()),
+        ("Size", fullest.size.map(|size| ByteSize(size).to_string())),
+    ];
+    rows(out, facts)?;
+    for (request, number) in requests.iter().zip(1..) {
+        if requests.len() > 1 {
+            out.line("")?;
+            out.row("Request", format_args!("{number} of {}", requests.len()))?;
+        }
+        let mut to = request.recipients.join(", ");
+        let unnamed = (request.recipient_count as usize).saturating_sub(request.recipients.len());
+        if unnamed > 0 {
+            to += &format!(" and {unnamed} more");
+        }
+        let last = request.last_attempt.map(|time| format!("; the last at {}", when(time)));
+        let ended = request.ended.map(|time| format!(" at {}", when(time)));
+        let facts = [
+            ("To", Some(to)),
+            ("State", Some(request.state.name() + &ended.unwrap_or_default())),
+            ("Attempts", Some(request.attempts.to_string() + &last.unwrap_or_default())),
+            ("Bird's id", request.bird_id.clone()),
+            ("Error", request.error.clone()),
+            ("Next", next(request, status)),
+        ];
+        rows(out, facts)?;
+    }
+    Ok(())
+}
+
+fn rows<const N: usize>(out: &mut Out, facts: [(&str, Option<String>); N]) -> anyhow::Result<()> {
+    let mut known = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    known.try_for_each(|(label, value)| out.row(label, value))
+}
+
+/// What will happen to the request, or what the operator can do about it.
+fn next(request: &Entry, status: &Status) -> Option<String> {
+    let retry = status.command(&format!("queue retry {}", request.id));
+    Some(match request.state {
+        state if state.is_finished() => return None,
+        State::Sending => "Bird's answer".into(),
+        State::Failed | State::Parked if request.maybe_sent => {
+            format!("Bird may already have it; {retry} risks a duplicate")
+        }
+        State::Failed | State::Parked => format!("nothing, until {retry}"),
+        _ if status.drain.paused => format!("it waits: {}", status.drain.reason.as_ref()?),
+        _ if !status.running => "it waits for the relay to start".into(),
+        State::Ambiguous => "it goes again under the same key, so Bird sends it once".into(),
+        _ if status.drain.drained_in_seconds.is_none() => "it goes in its turn".into(),
+        _ => format!(
+            "it goes in its turn; the backlog of {} is drained {}",
+            counted(status.queue.pending, "request"),
+            status.outlook()
+        ),
+    })
+}
+
+pub fn export(mut session: Session, id: QueueId) -> anyhow::Result<ExitCode> {
+    let entries = session.find(&Filter { id: Some(id), ..Filter::default() })?;
+    let mut exported = 0;
+    for entry in entries.iter().filter(|entry| !entry.state.is_finished()) {
+        let request: Option<String> = session.reach.ask(&Question::Export(id, entry.part))?;
+        let Some(request) = request else { continue };
+        let out = &mut session.out;
+        if exported > 0 || session.json {
+            out.raw(if !session.json {
+                "\n"
+            } else if exported == 0 {
+                "["
+            } else {
+                ",\n"
+            })?;
+        }
+        // A file gets the very bytes, which an idempotency key is bound to.
+        if std::io::stdout().is_terminal() { out.json_text(&request) } else { out.raw(request) }?;
+        exported += 1;
+    }
+    if exported == 0 {
+        remark(session.absence(id)?);
+        return session.out.end(Exit::NotFound);
+    }
+    session.out.raw(if session.json { "]\n" } else { "\n" })?;
+    session.out.end(Exit::Done)
+}

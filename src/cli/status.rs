@@ -1,0 +1,74 @@
+//! `bird-relay status`.
+
+use std::process::ExitCode;
+
+use super::output::{Exit, Out};
+use super::reach::{Reach, Which};
+use crate::admin::control::Question;
+use crate::admin::status::Status;
+use crate::admin::words::{counted, figure, span};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    /// Exit with 5 if anything needs attention, such as a stopped relay, a pause or failed mail
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+    let status: Status = Reach::open(global, &args.which)?.ask(&Question::Status)?;
+    let mut out = Out::new();
+    if global.json { out.json(&status) } else { report(&mut out, &status) }?;
+    out.end(if args.check && !status.concerns().is_empty() { Exit::Attention } else { Exit::Done })
+}
+
+fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
+    let queue = &status.queue;
+    let life = status.uptime_seconds.map_or("stopped".into(), |s| format!("up {}", span(s)));
+    let sandbox = if status.sandbox { ", sending to its sandbox" } else { "" };
+    out.row("Relay", format_args!("{life}{sandbox}, version {}", status.version))?;
+    out.row("Drain", status.activity())?;
+
+    let width = status.quota.iter().map(|each| each.policy.len()).max().unwrap_or(0);
+    let policies = status.quota.iter().map(|p| format!("{:width$}  {}", p.policy, p.standing()));
+    let unknown = status.quota.is_empty().then(|| "unknown until Bird names its limit".into());
+    rows(out, "Quota", policies.chain(unknown))?;
+
+    let counts = queue.by_state().into_iter().filter(|(_, count)| *count > 0);
+    let counts: Vec<_> = counts.map(|(state, n)| format!("{} {state}", figure(n))).collect();
+    out.row("Queue", if counts.is_empty() { "empty".into() } else { counts.join(", ") })?;
+    if let Some(oldest) = &queue.oldest {
+        out.row("Oldest", format_args!("{}, {}", span(oldest.age_seconds), oldest.id))?;
+        let how = if status.uses_batches() { ", with batches" } else { "" };
+        out.row("Drained", status.outlook() + how)?;
+    }
+    rows(out, "Spool", [status.spool.path.clone(), status.spool.usage()])?;
+    if let Some(cluster) = &status.cluster {
+        let heading = match cluster.redis_up {
+            true => counted(cluster.peers.len() as u64, "relay") + " on one quota",
+            false => "Redis is unavailable".into(),
+        };
+        let width = cluster.peers.iter().map(|peer| peer.name.len()).max().unwrap_or(0);
+        let peers = cluster.peers.iter().map(|peer| {
+            format!("{:width$}  backlog {}, {}", peer.name, figure(peer.backlog), peer.presence())
+        });
+        rows(out, "Cluster", [heading].into_iter().chain(peers))?;
+    }
+    for concern in status.concerns() {
+        out.line("")?;
+        out.line(format_args!("! {}", concern.what))?;
+        out.line(format_args!("  {}", concern.advice))?;
+    }
+    if let Some(advice) = status.batching_advice() {
+        out.line("")?;
+        out.line(advice)?;
+    }
+    Ok(())
+}
+
+fn rows(out: &mut Out, label: &str, lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+    let labels = [label].into_iter().chain(std::iter::repeat(""));
+    labels.zip(lines).try_for_each(|(label, line)| out.row(label, line))
+}

@@ -1,0 +1,46 @@
+# For `promtool test rules`. The relay "well" must raise nothing; each other one has one fault.
+rule_files: [../../config/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="bird-relay",instance="well"}', values: 1x70 }
+      - { series: 'bird_relay_drain_paused{instance="well",cause="outage"}', values: 0x6 1 1 1 1 0x60 }
+      - { series: 'bird_relay_queue_oldest_age_seconds{instance="well"}', values: 600x70 }
+      - { series: 'bird_relay_queue_requests{instance="well",state="waiting"}', values: 900x70 }
+      - { series: 'bird_relay_queue_requests{instance="well",state="failed"}', values: 0x70 }
+      - { series: 'bird_relay_spool_bytes{instance="well"}', values: 70x70 }
+      - { series: 'bird_relay_spool_max_bytes{instance="well"}', values: 100x70 }
+      - { series: 'bird_relay_cluster_redis_up{instance="well"}', values: 1x70 }
+      - { series: 'up{job="bird-relay",instance="down"}', values: 0x70 }
+      - { series: 'bird_relay_drain_paused{instance="stalled",cause="outage"}', values: 1x7 0x62 }
+      - { series: 'bird_relay_drain_paused{instance="stalled",cause="account"}', values: 0x7 1x62 }
+      - { series: 'bird_relay_drain_paused{instance="forgotten",cause="operator"}', values: 1x70 }
+      - { series: 'bird_relay_queue_oldest_age_seconds{instance="old"}', values: 3600+60x70 }
+      - { series: 'bird_relay_queue_requests{instance="parked",state="parked"}', values: 1x70 }
+      - { series: 'bird_relay_spool_bytes{instance="bytes"}', values: 81x70 }
+      - { series: 'bird_relay_spool_max_bytes{instance="bytes"}', values: 100x70 }
+      - { series: 'bird_relay_spool_messages{instance="count"}', values: 81x70 }
+      - { series: 'bird_relay_spool_max_messages{instance="count"}', values: 100x70 }
+      - { series: 'bird_relay_spool_free_bytes{instance="disk"}', values: 300x70 }
+      - { series: 'bird_relay_spool_min_free_bytes{instance="disk"}', values: 100x70 }
+      - { series: 'bird_relay_spool_full{instance="full"}', values: 1x70 }
+      - { series: 'bird_relay_cluster_redis_up{instance="alone"}', values: 0x70 }
+      - { series: 'bird_relay_reload_failed{instance="stale"}', values: 1x70 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { value: 1, labels: '{alertname="BirdRelayDown",instance="down"}' }
+          - { value: 1, labels: '{alertname="BirdRelayDrainPaused",instance="stalled"}' }
+          - { value: 1, labels: '{alertname="BirdRelayOldMail",instance="old"}' }
+          - { value: 1, labels: '{alertname="BirdRelayFailedMail",instance="parked"}' }
+          - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="bytes"}' }
+          - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="count"}' }
+          - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="disk"}' }
+          - { value: 1, labels: '{alertname="BirdRelaySpoolFull",instance="full"}' }
+          - { value: 1, labels: '{alertname="BirdRelayRedisDown",instance="alone"}' }
+          - { value: 1, labels: '{alertname="BirdRelayReloadFailed",instance="stale"}' }
+      - expr: count by (alertname) (ALERTS{alertstate="firing",instance="forgotten"})
+        eval_time: 65m
+        exp_samples:
+          - { value: 1, labels: '{alertname="BirdRelayLeftPaused"}' }

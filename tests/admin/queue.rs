@@ -1,0 +1,182 @@
+//! `queue`, on a running relay.
+
+use serde_json::json;
+
+use crate::support::{BINARY, Mail, Relay, Sandbox, command, run};
+use crate::*;
+
+#[test]
+fn filters_match_whole_addresses_in_any_case_and_all_must_hold() {
+    let api = Sandbox::start("");
+    let relay = paused(&api);
+    assert_eq!(ask(&relay, "queue list"), "The queue is empty.\n");
+    submit(&relay, Mail::new("a").from("bob@example.com"));
+    submit(
+        &relay,
+        Mail::new("b").from("jimbob@example.com").to(&["x@one.example", "y@two.example"]),
+    );
+    submit(&relay, Mail::new("c").from("Bob@example.net").to(&["z@xn--bcher-kva.example"]));
+    for (flags, subjects) in [
+        ("", "abc"),
+        ("--from BOB@example.com", "a"),
+        ("--from example.com", "ab"),
+        ("--from bob@*", "ac"),
+        ("--to @two.example", "b"),
+        ("--to bücher.example", "c"),
+        ("--from example.com --to example.org", "a"),
+        ("--state Waiting,held", "abc"),
+        ("--state failed", ""),
+        ("--older-than 1h", ""),
+        ("--newer-than 1h", "abc"),
+    ] {
+        assert_eq!(listed(&relay, flags).concat(), subjects, "{flags}");
+    }
+    assert_has(&ask(&relay, "queue list"), &["STATE", "x@one.example +1", "-- 3 requests"]);
+}
+
+#[test]
+fn a_queue_of_several_pages_is_listed_whole_and_deleted_by_filter() {
+    let api = Sandbox::start("");
+    let relay = paused(&api);
+    std::thread::scope(|scope| {
+        for sender in 0..30 {
+            let mut smtp = relay.smtp();
+            let mail = Mail::new("bulk").from(&format!("app{sender}@d{}.example", sender % 2));
+            scope.spawn(move || (0..70).for_each(|_| drop(smtp.send(&mail).expect("250"))));
+        }
+    });
+    let entries = report(&relay, "queue list");
+    let entries = entries.as_array().unwrap();
+    let ids = std::collections::HashSet::<_>::from_iter(entries.iter().map(|entry| &entry["id"]));
+    assert_eq!((entries.len(), ids.len()), (2100, 2100));
+
+    let script = "set -o pipefail; \"$0\" --config relay.toml queue list | head -n 2";
+    let cut = run(command("bash").args(["-c", script, BINARY]).current_dir(relay.dir())).success();
+    assert_eq!((cut.stdout.lines().count(), cut.stderr.as_str()), (2, ""));
+    assert_has(&relay.get("/").1, &["the oldest 10 of 2,100"]);
+
+    assert_eq!(ask(&relay, "queue delete --from d1.example"), "1,050 requests deleted.\n");
+    assert_eq!(listed(&relay, "--from d0.example").len(), 1050);
+    assert_eq!(listed(&relay, "--state deleted").len(), 1050);
+    assert_eq!(report(&relay, "status")["queue"]["pending"], 1050);
+}
+
+#[test]
+fn failed_mail_shows_its_reason_and_goes_once_when_retried() {
+    let api = Sandbox::start("");
+    let mut relay = Relay::start(&api, NO_VERDICT);
+    let id = submit(&relay, Mail::new("first").from(UNVERIFIED));
+    submit(&relay, Mail::new("second").from(UNVERIFIED));
+    status_when(&relay, "/queue/failed", 2);
+    relay.terminate();
+    relay.restart();
+    assert_has(&ask(&relay, "queue list --state failed"), &[&id, "E04006", "-- 2 requests"]);
+    assert_has(&ask(&relay, &format!("queue show {id}")), &["failed", "E04006", "queue retry"]);
+
+    api.set(json!({"domains": ["unverified.example.com", "example.com"]}));
+    assert_eq!(ask(&relay, &format!("queue retry {id}")), "1 request retried.\n");
+    api.wait_for_subject("first");
+    assert_eq!(listed(&relay, "--state failed,parked"), ["second"]);
+    assert_eq!(report(&relay, "queue retry --state failed")["retried"], 1);
+    status_when(&relay, "/spool/messages", 0);
+    assert_eq!(relay.settle(&api), ["first", "second"]);
+}
+
+#[test]
+fn sent_mail_is_found_by_any_of_its_three_ids() {
+    let api = Sandbox::start("");
+    let relay = Relay::start(&api, "");
+    submit(&relay, Mail::new("other"));
+    let id = submit(&relay, Mail::new("wanted").header("Message-ID", "<m1@example.com>"));
+    let bird_id = api.wait_for_subject("wanted").id;
+    status_when(&relay, "/queue/pending", 0);
+    for name in [&id, &id.to_lowercase(), &bird_id, "m1@example.com", "<m1@example.com>"] {
+        let found = report(&relay, &format!("queue show {name}"));
+        assert_eq!(found.as_array().unwrap().len(), 1, "{name}");
+        let facts = ["id", "state", "bird_id", "attempts"].map(|key| found[0][key].clone());
+        assert_eq!(facts, [json!(id), json!("sent"), json!(bird_id), json!(1)]);
+    }
+    assert_eq!(listed(&relay, "--state sent"), ["other", "wanted"]);
+    for verb in ["retry", "delete", "export"] {
+        let late = attempt(&relay, &format!("queue {verb} {id}"));
+        assert_eq!(late.status.code(), Some(3));
+        assert_has(&late.stderr, &["it was sent"]);
+    }
+}
+
+#[test]
+fn a_delete_outlasts_a_crash_and_export_is_what_bird_gets() {
+    let api = Sandbox::start("");
+    let mut relay = paused(&api);
+    let [kept, doomed] = ["kept", "doomed"].map(|subject| submit(&relay, Mail::new(subject)));
+    let exported = attempt(&relay, &format!("queue export {kept}")).success().json();
+    ask(&relay, &format!("queue delete {doomed}"));
+    relay.restart();
+    assert_eq!(report(&relay, "status")["drain"]["cause"], "operator");
+    assert_eq!(attempt(&relay, "queue flush").status.code(), Some(4));
+    assert_eq!(api.counters().sends, 0);
+    ask(&relay, "queue resume");
+    assert_eq!(api.wait_for_subject("kept").request, exported);
+    assert_eq!(relay.settle(&api), ["kept"]);
+}
+
+#[test]
+fn mail_that_is_under_way_is_not_deleted() {
+    let api = Sandbox::start("");
+    api.fault(json!({"kind": "hang"}));
+    let relay = Relay::start(&api, &format!("{NO_VERDICT}timeout = '5m'"));
+    submit(&relay, Mail::new("slow"));
+    status_when(&relay, "/queue/sending", 1);
+    let refused = attempt(&relay, "queue delete --all");
+    assert_eq!(refused.status.code(), Some(4));
+    assert_has(&refused.stdout, &["1 request left alone"]);
+    assert_eq!(listed(&relay, "--state sending"), ["slow"]);
+}
+
+#[test]
+fn flush_stays_within_the_quota() {
+    let api = Sandbox::start("--quota 1 --window 3600");
+    let mut relay = Relay::start(&api, NO_VERDICT);
+    submit(&relay, Mail::new("first"));
+    status_when(&relay, "/quota/0/remaining", 0);
+    relay.send(&Mail::new("second")).expect("452");
+    ask(&relay, "queue flush");
+    ask(&relay, "queue retry --all");
+    relay.terminate();
+    assert_eq!(api.counters().sends, 1);
+}
+
+#[test]
+fn a_mistaken_command_line_deletes_nothing() {
+    let api = Sandbox::start("");
+    let relay = paused(&api);
+    submit(&relay, Mail::new("safe"));
+    for (line, code, complaint) in [
+        ("queue delete", 2, "--all"),
+        ("queue delete ALL", 2, "26 letters"),
+        ("queue delete --from=", 2, "ann@example.com"),
+        ("queue delete --to alice", 2, "ann@example.com"),
+        ("queue delete --older-than 5", 2, "unit"),
+        ("queue delete --state lost", 2, "waiting"),
+        ("queue delete --state failed", 3, "Nothing matches"),
+        ("queue delete 01ARZ3NDEKTSV4RRFFQ69G5FAV", 3, "not in the queue"),
+        ("queue show nothing@example.com", 3, "neither"),
+    ] {
+        let done = attempt(&relay, line);
+        assert_eq!(done.status.code(), Some(code), "{line}");
+        assert_has(&(done.stdout + &done.stderr), &[complaint]);
+    }
+    assert_eq!(listed(&relay, ""), ["safe"]);
+}
+
+#[test]
+fn a_subject_cannot_steer_the_terminal() {
+    let api = Sandbox::start("");
+    let relay = paused(&api);
+    let id = submit(&relay, Mail::new("=?utf-8?q?a=1B[2Jb=C2=9Bc=E2=80=AEd=0Ae?="));
+    for line in ["queue list", "queue list --json", &format!("queue show {id}")] {
+        let shown = ask(&relay, line);
+        assert_has(&shown, &["[2Jb"]);
+        assert!(!shown.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{shown:?}");
+    }
+}
