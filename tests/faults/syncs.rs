@@ -1,0 +1,199 @@
+//! kill -9 cannot see a missing sync, but a trace of the system calls can.
+
+use std::collections::HashSet;
+
+use crate::rounds::next_segments;
+use crate::trace::{self, Call};
+use crate::*;
+
+struct Trace {
+    calls: Vec<Call>,
+    spool: PathBuf,
+}
+
+/// Each sync is slowed, so that whatever does not wait for it overtakes it.
+fn start_traced(relay: &mut Relay) {
+    let calls = "trace=write,writev,pwrite64,sendto,recvfrom,fsync,fdatasync,openat,/^(mkdir|rename|unlink)";
+    let slow = "inject=fsync,fdatasync:delay_enter=10ms";
+    let strace = ["strace", "-f", "-y", "-xx", "-s", "1000000", "-o", "trace"];
+    relay.set_wrapper(&[&strace[..], &["-e", calls, "-e", slow]].concat());
+    relay.restart();
+}
+
+impl Trace {
+    fn end(relay: &mut Relay) -> Self {
+        assert!(relay.terminate().success());
+        Self { calls: trace::read(&relay.dir().join("trace")), spool: relay.spool() }
+    }
+
+    /// The first call that lies wholly between two lines.
+    #[track_caller]
+    fn between(&self, from: usize, to: usize, what: &str, is: impl Fn(&Call) -> bool) -> &Call {
+        let found = self.calls.iter().find(|c| from < c.began && c.ended < to && is(c));
+        found.unwrap_or_else(|| panic!("no {what} between lines {from} and {to} of the trace"))
+    }
+
+    #[track_caller]
+    fn sync(&self, file: &Path, from: usize, to: usize) -> &Call {
+        self.between(from, to, &format!("sync of {file:?}"), |call| call.syncs(file))
+    }
+
+    fn db(&self) -> PathBuf {
+        self.spool.join("sled/db")
+    }
+
+    /// Between two lines, `mark` went to a segment, which was synced, and then likewise to sled.
+    #[track_caller]
+    fn assert_committed(&self, mark: &[u8], from: usize, to: usize) {
+        let folder = self.spool.join("segments");
+        let append = self.between(from, to, "append", |call| {
+            call.writes() && call.file.starts_with(&folder) && call.holds(mark)
+        });
+        let appended = self.sync(&append.file, append.ended, to).ended;
+        let indexed = self.between(appended, to, "write to sled", |call| {
+            call.writes() && call.file == self.db() && call.holds(mark)
+        });
+        self.sync(&self.db(), indexed.ended, to);
+        let created = self.between(0, to, "open", |call| call.target() == append.file);
+        self.sync(&folder, created.ended, indexed.began);
+    }
+
+    /// Gives the replies that promised something.
+    fn assert_replies_follow_commits(&self) -> Vec<String> {
+        let mut replies = Vec::new();
+        for reply in self.calls.iter().filter(|call| call.name == "sendto") {
+            let text = reply.text();
+            let Some((_, id)) = text.split_once("queued as ").or(text.split_once("kept as "))
+            else {
+                continue;
+            };
+            let id = ulid::Ulid::from_string(&id[..26]).unwrap().to_bytes();
+            let read = |call: &&Call| call.name == "recvfrom" && call.file == reply.file;
+            let data = self.calls.iter().rev().filter(read).find(|call| call.ended < reply.began);
+            self.assert_committed(&id, data.unwrap().ended, reply.began);
+            replies.push(text);
+        }
+        replies
+    }
+
+    /// Gives how many keys went to Bird.
+    fn assert_requests_follow_commits(&self) -> usize {
+        let mut keys = HashSet::new();
+        for request in self.calls.iter().filter(|call| call.writes() && call.holds(b"POST /v1/")) {
+            let text = request.text();
+            let key = &text.split_once("idempotency-key: ").unwrap().1[..32];
+            let key = u128::from_str_radix(key, 16).unwrap();
+            if keys.insert(key) {
+                self.assert_committed(&key.to_be_bytes(), 0, request.began);
+            }
+        }
+        keys.len()
+    }
+
+    /// A segment goes only once sled no longer points into it, and does not come back.
+    fn assert_unlinks_follow_commits(&self) -> usize {
+        let folder = self.spool.join("segments");
+        let is_unlink = |c: &&Call| c.name.starts_with("unlink") && c.target().starts_with(&folder);
+        for unlink in self.calls.iter().filter(is_unlink) {
+            let earlier = self.calls.iter().rev().filter(|call| call.ended < unlink.began);
+            let mut writes = earlier.filter(|call| call.writes() && call.file == self.db());
+            self.sync(&self.db(), writes.next().unwrap().ended, unlink.began);
+            let next = self.calls.iter().find(|c| c.began > unlink.ended && c.syncs(&self.db()));
+            self.sync(&folder, unlink.ended, next.map_or(usize::MAX, |next| next.began));
+        }
+        self.calls.iter().filter(is_unlink).count()
+    }
+
+    fn ready(&self) -> usize {
+        self.between(0, usize::MAX, "ready", |call| call.writes() && call.holds(b" ready")).began
+    }
+
+    /// Whatever start-up wrote or created in the spool is durable before any client is served.
+    fn assert_start_up_is_durable(&self) {
+        let ready = self.ready();
+        for call in self.calls.iter().filter(|call| call.ended < ready) {
+            let names =
+                call.may_create || ["mkdir", "rename"].iter().any(|n| call.name.contains(n));
+            let target = call.target();
+            if call.writes() && call.file.starts_with(&self.spool) {
+                self.sync(&call.file, call.ended, ready);
+            } else if names && target.starts_with(&self.spool) && target.exists() {
+                self.sync(target.parent().unwrap(), call.ended, ready);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_promise_and_every_request_follows_its_syncs() {
+    let api = closed_api();
+    let toml = "[[listener]]\n[[listener]]\non_exhausted = 'queue'\n[api]\nbatch = true";
+    api.set(json!({"batch_quota": 0}));
+    let mut relay = Relay::configure(&api.url, toml).stopped();
+    start_traced(&mut relay);
+    // The first learns of the quota from a 429, while it waits for Bird's verdict.
+    let mut held = vec![Mail::new("first")];
+    relay.send(&held[0]);
+    held.extend((0..20).map(|n| Mail::new(&format!("held {n}"))));
+    std::thread::scope(|scope| {
+        for mails in held[1..].chunks(5) {
+            let mut clients = [0, 1].map(|n| support::Smtp::open(relay.listeners[n]));
+            scope.spawn(move || {
+                for mail in mails {
+                    clients[0].send(mail).expect("452").containing("; kept as");
+                    clients[1].send(&sized("queued", 3000)).expect("250");
+                    clients[0].send(mail).expect("250").containing("already kept");
+                }
+            });
+        }
+    });
+    api.set(json!({"batch_quota": 1000}));
+    api.wait_for(41);
+    reopen(&api);
+    eventually("the spool to empty", || segments(&relay.spool()).is_empty());
+    eventually("mail to be admitted", || relay.send(&Mail::new("admitted")).code == 250);
+
+    let trace = Trace::end(&mut relay);
+    trace.assert_start_up_is_durable();
+    assert!(trace.assert_replies_follow_commits().len() >= 62);
+    assert!(trace.assert_requests_follow_commits() >= 2);
+    assert!(trace.assert_unlinks_follow_commits() >= 1);
+    assert!(api.counters().batches > 0);
+}
+
+/// What a killed relay wrote may be in the page cache alone, and the next one builds on it.
+#[test]
+fn a_start_syncs_what_a_crash_left_before_it_builds_on_it() {
+    let api = closed_api();
+    let mut relay = Relay::start(&api, QUEUEING);
+    submit(&relay, "left", 3, 100);
+    relay.kill();
+    start_traced(&mut relay);
+    let trace = Trace::end(&mut relay);
+    trace.assert_start_up_is_durable();
+    let sled = trace.spool.join("sled");
+    let first = trace.between(0, usize::MAX, "write", |c| c.writes() && c.file.starts_with(&sled));
+    trace.sync(&trace.db(), 0, first.began);
+    trace.sync(&trace.spool.join("segments"), 0, first.began);
+}
+
+#[test]
+fn a_write_or_sync_that_fails_acknowledges_nothing_and_stops_the_relay() {
+    let api = closed_api();
+    let mut relay = Relay::start(&api, QUEUEING);
+    let kept = submit(&relay, "kept", 3, 100);
+    for (call, error) in [("writev", "ENOSPC"), ("writev", "EIO"), ("fdatasync", "EIO")] {
+        let paths = next_segments(&relay.spool());
+        inject(&mut relay, call, &format!("error={error}"), &paths);
+        relay.restart();
+        if let Ok(reply) = relay.smtp().try_send(&Mail::new("unacknowledged")) {
+            reply.expect("451");
+        }
+        assert_eq!(relay.wait_for_exit().code(), Some(1));
+    }
+    assert_eq!(relay.log_lines(&["the spool failed", "os error"]).len(), 3);
+    relay.set_wrapper(&[]);
+    reopen(&api);
+    relay.restart();
+    assert_eq!(relay.settle(&api)[..3], kept);
+}
