@@ -39,10 +39,10 @@ struct Cli {
 
 #[derive(clap::Args)]
 struct Global {
-    /// The configuration file
-    #[arg(long, global = true, value_name = "FILE", env = "BIRD_RELAY_CONFIG")]
+    /// The configuration file [default: $BIRD_RELAY_CONFIG, else /etc/bird-relay/bird-relay.toml]
+    #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Print reports as JSON
+    /// Print reports, and the log of `serve`, as JSON
     #[arg(long, global = true)]
     json: bool,
 }
@@ -90,7 +90,10 @@ pub fn main() -> ExitCode {
     if words.first().is_some_and(|name| Path::new(name).ends_with("sendmail")) {
         words.splice(..1, ["bird-relay".into(), "sendmail".into()]);
     }
-    let Cli { global, command } = Cli::parse_from(words);
+    let Cli { mut global, command } = Cli::parse_from(words);
+    // Not left to clap, which refuses the empty variable that Compose passes for an unset one.
+    let named = std::env::var_os("BIRD_RELAY_CONFIG").filter(|file| !file.is_empty());
+    global.config = global.config.or(named.map(PathBuf::from));
     let result = match command {
         Command::Serve(args) => serve::run(&global, args),
         Command::Status(args) => status::run(&global, args),

@@ -13,6 +13,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 
+use super::output::remark;
 use crate::admin::control::{self, Desk, Question};
 use crate::config::{Config, SYSTEM_FILE};
 use crate::server;
@@ -34,41 +35,88 @@ pub struct Target {
     pub config: Arc<Config>,
     pub path: PathBuf,
     pub purpose: Purpose,
+    /// The configuration has a mistake, so `config` is not fit to open the spool with.
+    running_only: bool,
 }
 
 impl Target {
     /// Fails if there is no spool, since an empty queue in the wrong place would mislead.
     pub fn find(global: &super::Global, which: &Which) -> anyhow::Result<Self> {
-        let (config, purpose) = global.load(which.sandbox)?;
-        let path = std::path::absolute(server::spool_path(&config, purpose))?;
-        // A spool that has lost its label is still a spool, and opening it says so.
-        let labelled = Directory::inspect(&path, purpose).with_context(|| cannot_open(&path));
-        if labelled.map_err(|error| as_whom(error, &path))? || path.join("segments").is_dir() {
-            return Ok(Self { config: Arc::new(config), path, purpose });
-        }
-        let advice = if Directory::exists(&path.join("sandbox")) {
-            "add --sandbox for the sandbox's".into()
-        } else if config.source.is_some() {
-            "the relay makes one when it first starts".into()
-        } else {
-            format!("run this where the relay runs, or name its --config ({SYSTEM_FILE} is absent)")
+        let (config, purpose) = match global.load(which.sandbox) {
+            Ok(loaded) => loaded,
+            Err(mistake) => return Self::despite(mistake, global, which),
         };
-        bail!("there is no spool at {}; {advice}", path.display())
+        let config = Arc::new(config);
+        let target = Self::at(&config, purpose)?;
+        let sandbox = Self::at(&config, Purpose::Sandbox)?;
+        let answers = |target: &Self| matches!(target.connect(), Ok(Some(_)));
+        if target.exists()? {
+            if purpose == Purpose::Bird && answers(&sandbox) && !answers(&target) {
+                remark("this is the real spool; add --sandbox for the sandbox that is running");
+            }
+            return Ok(target);
+        }
+        let advice = match (Directory::exists(&sandbox.path), &config.source) {
+            // After a first `serve --sandbox`, nothing else can be meant.
+            (true, None) => {
+                remark("the only spool here is the sandbox's, so this uses it");
+                return Ok(sandbox);
+            }
+            (true, Some(_)) => "add --sandbox for the sandbox's".into(),
+            (false, Some(_)) => "the relay makes one when it first starts".into(),
+            (false, None) if which.sandbox => {
+                "run this where `serve --sandbox` runs, or name its --config".into()
+            }
+            (false, None) => format!(
+                "run this where the relay runs, or name its --config ({SYSTEM_FILE} is absent)"
+            ),
+        };
+        bail!("there is no spool at {}; {advice}", target.path.display())
+    }
+
+    fn at(config: &Arc<Config>, purpose: Purpose) -> std::io::Result<Self> {
+        let path = std::path::absolute(server::spool_path(config, purpose))?;
+        Ok(Self { config: config.clone(), path, purpose, running_only: false })
+    }
+
+    /// A relay outlives a bad edit of its file, and that is no time to lose `queue pause`.
+    fn despite(
+        mistake: anyhow::Error,
+        global: &super::Global,
+        which: &Which,
+    ) -> anyhow::Result<Self> {
+        let running = || {
+            let mut config = Config::default();
+            config.spool.path = named_spool(global.config.as_deref())?;
+            let purpose = if which.sandbox { Purpose::Sandbox } else { Purpose::Bird };
+            let target = Self::at(&Arc::new(config), purpose).ok()?;
+            target.connect().ok()?.map(|_| Self { running_only: true, ..target })
+        };
+        let Some(target) = running() else { return Err(mistake) };
+        format!("{mistake:#}").lines().for_each(remark);
+        remark("the running relay still has its old configuration, and answers");
+        Ok(target)
+    }
+
+    fn exists(&self) -> anyhow::Result<bool> {
+        let Self { path, purpose, .. } = self;
+        let labelled = Directory::inspect(path, *purpose).with_context(|| cannot_open(path));
+        // A spool that has lost its label is still a spool, and opening it says so.
+        Ok(labelled.map_err(|error| as_whom(error, path))? || path.join("segments").is_dir())
     }
 
     pub fn connect(&self) -> anyhow::Result<Option<UnixStream>> {
-        control::connect(&self.path)
+        let stream = control::connect(&self.path)
             .with_context(|| format!("cannot reach the relay of {}", self.path.display()))
-            .map_err(|error| as_whom(error, &self.path))
+            .map_err(|error| as_whom(error, &self.path))?;
+        ensure!(stream.is_some() || !self.running_only, "the relay has just stopped");
+        Ok(stream)
     }
 
     /// Starts this command again as the spool's owner, if root is running it. Files that root left
     /// in the spool would keep the relay from starting.
     pub fn become_owner(&self) -> anyhow::Result<()> {
-        let owner = std::fs::metadata(&self.path)?;
-        if !rustix::process::geteuid().is_root() || owner.uid() == 0 {
-            return Ok(());
-        }
+        let Some(owner) = server::owner_other_than_root(&self.path) else { return Ok(()) };
         let mut words = std::env::args_os();
         // This link works even where the owner may not look into the program's folder.
         let own = Path::new("/proc/self/exe");
@@ -83,6 +131,16 @@ impl Target {
             .exec();
         Err(error).with_context(|| format!("cannot run as the spool's owner, uid {}", owner.uid()))
     }
+}
+
+/// The `spool.path` in a file that has mistakes elsewhere.
+fn named_spool(file: Option<&Path>) -> Option<PathBuf> {
+    let file = file.unwrap_or(Path::new(SYSTEM_FILE));
+    let bytes = std::fs::read(file).ok()?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let (document, _) = toml::de::DeTable::parse_recoverable(&text);
+    let path = document.get_ref().get("spool")?.get_ref().get("path")?.get_ref().as_str()?;
+    Some(file.parent()?.join(path))
 }
 
 pub fn cannot_open(path: &Path) -> String {

@@ -1,5 +1,6 @@
 //! `bird-relay sandbox`.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
@@ -74,7 +75,8 @@ pub fn run(_global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot listen on {}", args.listen))?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        println!("sandbox listening on http://{}", listener.local_addr()?);
+        let _ =
+            writeln!(std::io::stdout(), "sandbox listening on http://{}", listener.local_addr()?);
         tokio::select! {
             () = Sandbox::new(settings).serve(listener) => {}
             _ = terminate.recv() => {}

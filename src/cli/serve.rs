@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use crate::config::LogFormat;
 use crate::server;
 
 #[derive(clap::Args)]
@@ -13,9 +14,17 @@ pub struct Args {
 
 pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, purpose) = global.load(args.sandbox)?;
-    server::logging::start(&config.log);
+    let format = if global.json { LogFormat::Json } else { config.log.format };
+    server::logging::start(format, config.log.level);
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(server::serve(config, purpose));
     runtime.shutdown_background();
-    served.map(|()| ExitCode::SUCCESS)
+    match served {
+        // A collector of JSON would drop the one line that matters most.
+        Err(error) if format == LogFormat::Json => {
+            tracing::error!(reason = format!("{error:#}"), "cannot go on");
+            Ok(ExitCode::FAILURE)
+        }
+        served => served.map(|()| ExitCode::SUCCESS),
+    }
 }

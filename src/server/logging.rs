@@ -6,10 +6,10 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Log, LogFormat, LogLevel};
+use crate::config::{LogFormat, LogLevel};
 
-pub fn start(log: &Log) {
-    let level = match log.level {
+pub fn start(format: LogFormat, level: LogLevel) {
+    let level = match level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
         LogLevel::Info => LevelFilter::INFO,
@@ -21,7 +21,7 @@ pub fn start(log: &Log) {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    let lines = match log.format {
+    let lines = match format {
         LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };

@@ -4,6 +4,8 @@ pub mod front;
 mod intake;
 pub mod logging;
 
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +40,13 @@ pub fn spool_path(config: &Config, purpose: Purpose) -> PathBuf {
         Purpose::Bird => config.spool.path.clone(),
         Purpose::Sandbox => config.spool.path.join("sandbox"),
     }
+}
+
+/// If root is running this on a spool that another user made, a file of that user's. The folder
+/// itself says less: it may be a volume that was mounted for root.
+pub fn owner_other_than_root(spool: &Path) -> Option<std::fs::Metadata> {
+    let segments = std::fs::metadata(spool.join("segments")).ok()?;
+    (rustix::process::geteuid().is_root() && segments.uid() != 0).then_some(segments)
 }
 
 pub fn random_seed() -> anyhow::Result<[u8; 32]> {
@@ -101,16 +110,21 @@ async fn embed_sandbox() -> anyhow::Result<(Sandbox, Account)> {
     Ok((sandbox, Account { key: Secret("bk_us1_sandbox".into()), base_url }))
 }
 
-fn welcome(front: &Front, page: Option<std::net::SocketAddr>) {
-    println!(
+fn welcome(front: &Front, page: Option<std::net::SocketAddr>) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    writeln!(
+        out,
         "Sandbox: nothing leaves this machine. The quota is {SANDBOX_QUOTA} messages in \
          {SANDBOX_WINDOW} seconds; send more to see a 452."
-    );
+    )?;
     if let Some(address) = front.addresses().first() {
-        println!("\n  swaks --server {address} --from app@example.com --to you@example.org\n");
+        writeln!(
+            out,
+            "\n  swaks --server {address} --from app@example.com --to you@example.org\n"
+        )?;
     }
     let inbox = page.map(|address| format!(", and at http://{address}/")).unwrap_or_default();
-    println!("Messages appear here as they arrive{inbox}");
+    writeln!(out, "Messages appear here as they arrive{inbox}")
 }
 
 /// Returns after SIGTERM or SIGINT, or with an error if the spool fails.
@@ -121,6 +135,14 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     let config = Arc::new(config);
+    let path = spool_path(&config, purpose);
+    if let Some(uid) = owner_other_than_root(&path).map(|owner| owner.uid()) {
+        anyhow::bail!(
+            "the spool at {} belongs to uid {uid}, who could not read the mail that root left \
+             there; start the service, or run this with sudo -u '#{uid}'",
+            path.display()
+        );
+    }
     let (sandbox, account) = match purpose {
         Purpose::Bird => (None, account(&config)?),
         Purpose::Sandbox => {
@@ -128,7 +150,6 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         }
     };
     let client = Client::new(&account, config.api.timeout)?;
-    let path = spool_path(&config, purpose);
     let relay = open_in_turn(&config, &path, purpose).await?;
     let (pending, messages) = relay
         .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
@@ -150,7 +171,8 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
-        welcome(&front, admin.http_address());
+        // A closed standard output must not stop the relay.
+        let _ = welcome(&front, admin.http_address());
     }
 
     loop {

@@ -92,3 +92,21 @@ fn json_logs_follow_a_message_and_leave_out_connections_that_send_nothing() {
     events.sort_by_key(Value::to_string);
     assert_eq!(events, [json!(["accepted", id]), json!(["sent", id])]);
 }
+
+#[test]
+fn a_json_log_gives_the_reason_for_an_exit_as_json_too() {
+    for (toml, line) in [("[log]\nformat = 'json'", "serve"), ("", "serve --json")] {
+        let relay = Relay::configure("", toml).without_env("BIRD_API_KEY").stopped();
+        let event: Value = serde_json::from_str(&attempt(&relay, line).failure().stderr).unwrap();
+        assert_eq!(event["level"], "ERROR");
+        assert_has(event["reason"].as_str().unwrap(), &["no API key"]);
+    }
+}
+
+#[test]
+fn a_relay_whose_output_nobody_reads_goes_on() {
+    let relay = Relay::configure("", "").flag("--sandbox");
+    let relay = relay.wrapper(&["sh", "-c", "exec \"$@\" >/dev/full", "sh"]).start();
+    submit(&relay, Mail::new("unseen"));
+    eventually("the inbox", || relay.get("/").1.contains("/inbox/"));
+}

@@ -50,6 +50,64 @@ fn the_sandbox_flag_reaches_the_sandboxes_spool() {
 }
 
 #[test]
+fn with_no_config_the_commands_find_the_spool_that_a_first_sandbox_made() {
+    let relay = Relay::configure("", "").flag("--sandbox").start();
+    ask(&relay, "queue pause --sandbox");
+    submit(&relay, Mail::new("first try"));
+    let bare = |words: &[&str]| run(command(BINARY).args(words).current_dir(relay.dir()));
+    assert_has(&bare(&["queue", "list", "--sandbox"]).success().stdout, &["first try"]);
+    // An installed relay's spool comes first.
+    if !std::path::Path::new("/etc/bird-relay").exists() {
+        let listing = bare(&["queue", "list"]).success();
+        assert_has(&listing.stdout, &["first try"]);
+        assert_has(&listing.stderr, &["the sandbox's"]);
+        assert_eq!(bare(&["status", "--json"]).success().json()["sandbox"], true);
+    }
+}
+
+#[test]
+fn the_variable_names_the_config_unless_it_is_empty() {
+    let relay = Relay::configure("", "").stopped();
+    let check = |file: &str, flags: &[&str]| {
+        let mut check = command(BINARY);
+        check.args(["check", "--sandbox"]).args(flags).env("BIRD_RELAY_CONFIG", file);
+        run(check.current_dir(relay.dir())).stdout
+    };
+    assert_has(&check("relay.toml", &[]), &["relay.toml: SMTP on"]);
+    assert_has(&check("absent.toml", &["--config", "relay.toml"]), &["relay.toml: SMTP on"]);
+    assert_has(&check("", &[]), &["no file, so the defaults"]);
+}
+
+#[test]
+fn a_stopped_real_spool_points_to_the_sandbox_that_runs_beside_it() {
+    let api = Sandbox::start("");
+    let mut real = Relay::start(&api, "");
+    real.terminate();
+    let toml = format!("[spool]\npath = {:?}", real.spool());
+    let _sandbox = Relay::configure("", &toml).flag("--sandbox").start();
+    let status = attempt(&real, "status").success();
+    assert_has(&status.stdout, &["not running"]);
+    assert_has(&status.stderr, &["add --sandbox"]);
+}
+
+#[test]
+fn a_mistake_in_the_config_does_not_put_a_running_relay_out_of_reach() {
+    let api = Sandbox::start("");
+    let mut relay = Relay::start(&api, "");
+    let file = relay.dir().join("edited.toml");
+    let with_file = |words: [&str; 2]| run(command(BINARY).args(words).arg("--config").arg(&file));
+    for mistake in ["batsh = true", "timeout = 30s", "base_url = 'open"] {
+        std::fs::write(&file, format!("[api]\n{mistake}\n[spool]\npath = 'spool'\n")).unwrap();
+        assert_has(&with_file(["queue", "pause"]).success().stderr, &["edited.toml:2"]);
+        assert_eq!(report(&relay, "status")["drain"]["cause"], "operator");
+        ask(&relay, "queue resume");
+    }
+    relay.terminate();
+    assert_has(&with_file(["queue", "pause"]).failure().stderr, &["edited.toml:2"]);
+    assert_eq!(report(&relay, "status")["drain"]["paused"], false);
+}
+
+#[test]
 fn root_leaves_no_file_of_its_own_in_another_users_spool() {
     const OWNER: &str = "54321";
     let api = Sandbox::start("");
@@ -57,16 +115,24 @@ fn root_leaves_no_file_of_its_own_in_another_users_spool() {
     submit(&relay, Mail::new("doomed"));
     relay.terminate();
     std::fs::set_permissions(relay.dir(), PermissionsExt::from_mode(0o755)).unwrap();
-    let as_root = |words: &[&str]| {
+    let try_as_root = |words: &[&str]| {
         let mut shell = command(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
-        run(shell.args(words).current_dir(relay.dir())).success().stdout
+        run(shell.args(words).current_dir(relay.dir()))
     };
+    let as_root = |words: &[&str]| try_as_root(words).success().stdout;
     as_root(&["chown", "-R", &format!("{OWNER}:{OWNER}"), "spool"]);
     let deleted = as_root(&[BINARY, "--config", "relay.toml", "queue", "delete", "--all"]);
     as_root(&[BINARY, "--config", "relay.toml", "queue", "recover", "--force"]);
+    let served = try_as_root(&[BINARY, "--config", "relay.toml", "serve"]);
+    let stranger = ["setpriv", "--reuid=54322", "--regid=54322", "--clear-groups"];
+    as_root(&["cp", BINARY, "bird-relay"]);
+    let status = ["./bird-relay", "--config", "relay.toml", "status"];
+    let denied = try_as_root(&[&stranger[..], &status].concat());
     let strays = as_root(&["find", "spool", "!", "-uid", OWNER]);
     as_root(&["rm", "-r", "spool"]);
     assert_eq!((deleted.as_str(), strays.as_str()), ("1 request deleted.\n", ""));
+    assert_has(&served.failure().stderr, &["belongs to uid 54321", "sudo -u"]);
+    assert_has(&denied.failure().stderr, &["Permission denied", "run this with sudo"]);
 }
 
 #[test]
