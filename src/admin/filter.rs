@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, State};
 use crate::spool::QueueId;
 
+const NULL_SENDER: &str = "<>";
+
 /// Every condition that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(deny_unknown_fields)]
@@ -16,7 +18,7 @@ pub struct Filter {
     /// Only mail in this state; separate several with commas
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub state: Vec<State>,
-    /// Only mail with this From or envelope sender: an address, a domain, or a pattern with *
+    /// Only mail with this From or envelope sender: an address, a domain, a pattern with *, or <> for bounces
     #[arg(long, visible_alias = "sender", value_name = "ADDRESS")]
     pub from: Option<Pattern>,
     /// Only requests with this recipient, whoever else is in them: an address, a domain, or a pattern with *
@@ -48,7 +50,8 @@ impl Filter {
     pub(super) fn matches(&self, entry: &Entry) -> bool {
         let bare = |id: &'_ str| id.trim().trim_matches(['<', '>']).to_owned();
         let sent_by = |from: &Pattern| {
-            entry.mail_from.iter().chain([&entry.from]).any(|address| from.matches(address))
+            (from.0 == NULL_SENDER && entry.mail_from.as_deref() == Some(""))
+                || entry.mail_from.iter().chain([&entry.from]).any(|address| from.matches(address))
         };
         let known_as = |name: &String| {
             entry.message_id.iter().chain(&entry.bird_id).any(|id| bare(id) == bare(name))
@@ -67,6 +70,9 @@ impl FromStr for Pattern {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim() == NULL_SENDER {
+            return Ok(Self(NULL_SENDER.into()));
+        }
         let text = text.trim().trim_matches(['<', '>']).to_lowercase();
         let (local, domain) = match text.rsplit_once('@') {
             Some((local, domain)) if !domain.is_empty() => (local, domain),

@@ -81,6 +81,11 @@ impl Forecast {
         Some(Self { sends, batches, batch_size, assumes_batches })
     }
 
+    /// The drain may spend no batch on a backlog that one window of single sends would clear.
+    pub fn is_worth_batches(&self, backlog: u64) -> bool {
+        self.sends.iter().any(|policy| backlog as f64 > policy.limit)
+    }
+
     /// Seconds until `backlog` requests have gone.
     pub fn seconds(&self, backlog: u64, batching: bool) -> u64 {
         let gone = |seconds| {

@@ -109,6 +109,7 @@ pub struct Spool {
     pub max_bytes: u64,
     pub free_bytes: u64,
     pub min_free_bytes: u64,
+    pub expire_after_seconds: u64,
     /// Why new mail is refused.
     pub full: Option<String>,
 }
@@ -191,6 +192,7 @@ impl Status {
                     max_bytes: limits.max_bytes.as_u64(),
                     free_bytes,
                     min_free_bytes: limits.min_free.as_u64(),
+                    expire_after_seconds: limits.expire_after.as_secs(),
                     // No user has an empty name, so only the limits on all of them apply.
                     full: below_floor(limits, free_bytes, 0)
                         .or_else(|| over_limit(limits, tally, Principal::of(Some("")), 0)),
@@ -255,7 +257,10 @@ fn outlook(core: &Core, config: &Config, now: Stamp) -> (Option<u64>, Batching) 
     let unavailable = core.drain.batches_unavailable(now.running).filter(|_| enabled);
     let seconds = |batching| forecast.as_ref().map(|forecast| forecast.seconds(backlog, batching));
     let as_it_is = seconds(enabled && unavailable.is_none()).or((own == 0).then_some(0));
-    let helps = |batched: &u64| as_it_is >= Some((2 * batched).max(batched + WORTH_SAVING));
+    let helps = |batched: &u64| {
+        forecast.as_ref().is_some_and(|forecast| forecast.is_worth_batches(own))
+            && as_it_is >= Some((2 * batched).max(batched + WORTH_SAVING))
+    };
     let batching = Batching {
         enabled,
         unavailable: unavailable.map(Into::into),

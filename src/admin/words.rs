@@ -81,6 +81,17 @@ impl Status {
             let advice = "Free some space, delete mail, or raise the limit and send SIGHUP.";
             add(true, format!("New mail is refused: {reason}."), advice.into());
         }
+        let life = self.spool.expire_after_seconds;
+        if let Some(needed) = self.drain.drained_in_seconds.filter(|needed| *needed > life) {
+            let (needed, life) = (span(needed), span(life));
+            let what = format!("The backlog needs about {needed}, but mail expires after {life}.");
+            let batches = if self.batching.enabled { "" } else { "turn on `api.batch`, " };
+            let advice = format!(
+                "What expires is kept as failed. To avoid that, {batches}raise \
+                 `spool.expire_after`, or ask Bird for a larger quota."
+            );
+            add(false, what, advice);
+        }
         if let Some(fault) = &self.reload_fault {
             let advice = format!(
                 "The old configuration is in use, and a restart may fail. Run {}, then send SIGHUP.",
@@ -165,7 +176,7 @@ impl Status {
         let batched = span(self.batching.would_drain_in_seconds?);
         let single = span(self.drain.drained_in_seconds?);
         let basis = match self.batching.limit_assumed {
-            true => format!(", at the smallest plan's {ASSUMED_BATCHES} batches a window"),
+            true => format!(", if your plan allows {ASSUMED_BATCHES} batches a window"),
             false => String::new(),
         };
         Some(format!(

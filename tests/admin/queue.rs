@@ -32,6 +32,9 @@ fn filters_match_whole_addresses_in_any_case_and_all_must_hold() {
         assert_eq!(listed(&relay, flags).concat(), subjects, "{flags}");
     }
     assert_has(&ask(&relay, "queue list"), &["STATE", "x@one.example +1", "-- 3 requests"]);
+    assert_has(&ask(&relay, "queue list --to nobody@example.org"), &["--state sent"]);
+    submit(&relay, Mail::new("bounce").from("").header("From", "mailer-daemon@example.com"));
+    assert_eq!(listed(&relay, "--from <>"), ["bounce"]);
 }
 
 #[test]
@@ -167,6 +170,26 @@ fn a_mistaken_command_line_deletes_nothing() {
         assert_has(&(done.stdout + &done.stderr), &[complaint]);
     }
     assert_eq!(listed(&relay, ""), ["safe"]);
+}
+
+#[test]
+fn a_listing_fits_its_terminal_and_keeps_addresses_whole_on_a_narrow_one() {
+    let api = Sandbox::start("");
+    let relay = paused(&api);
+    let subject = "請求書 and a great many more words ".repeat(5);
+    submit(&relay, Mail::new(&subject).from("notifications@example.com").to(&["ann@example.org"]));
+    for (columns, lines) in [(80, 4), (124, 4), (130, 3), (200, 3)] {
+        let line = format!(
+            "stty rows 24 cols {columns}; '{BINARY}' --config relay.toml queue list 2>/dev/null"
+        );
+        let mut script = command("script");
+        script.args(["-qec", &line, "/dev/null"]).current_dir(relay.dir());
+        let shown = run(&mut script).success().stdout;
+        let table = Vec::from_iter(shown.lines());
+        assert_eq!(table.len(), lines, "{shown}");
+        assert_has(&shown, &["notifications@example.com", "ann@example.org", "請求書", "…"]);
+        assert!(table.iter().all(|line| console::measure_text_width(line) <= columns), "{shown}");
+    }
 }
 
 #[test]

@@ -14,7 +14,9 @@ fn it_gives_the_quota_the_oldest_mail_the_time_to_drain_and_what_batches_would_s
     status_when(&relay, "/queue/pending", 0);
     assert!(!ask(&relay, "status").contains("batch"));
     let hold = |_| relay.send(&Mail::new("held")).expect("452").queue_id();
-    let held = Vec::from_iter((0..20).map(hold));
+    let mut held = Vec::from_iter((0..2).map(hold));
+    assert!(!ask(&relay, "status").contains("batch"), "one window of single sends clears these");
+    held.extend((2..20).map(hold));
 
     let status = report(&relay, "status");
     let policy = ["policy", "limit", "remaining", "window_seconds"].map(|k| &status["quota"][0][k]);
@@ -27,6 +29,21 @@ fn it_gives_the_quota_the_oldest_mail_the_time_to_drain_and_what_batches_would_s
     let advice =
         "With `batch = true` under `[api]`, this backlog would take about 12s instead of 1";
     assert_has(&ask(&relay, "status"), &["0 left", "limit 2 per 1h", "20 held", advice]);
+}
+
+#[test]
+fn it_warns_of_a_backlog_that_will_expire_before_its_turn() {
+    let api = Sandbox::start("--quota 1 --window 3600");
+    let relay = Relay::start(&api, &format!("{NO_VERDICT}[spool]\nexpire_after = '3h'"));
+    submit(&relay, Mail::new("sent"));
+    status_when(&relay, "/quota/0/remaining", 0);
+    relay.send(&Mail::new("in time")).expect("452");
+    ask(&relay, "status --check");
+    (0..3).for_each(|_| drop(relay.send(&Mail::new("too late")).expect("452")));
+    let checked = attempt(&relay, "status --check");
+    assert_eq!(checked.status.code(), Some(5));
+    assert_has(&checked.stdout, &["but mail expires after 3h", "spool.expire_after"]);
+    assert_has(&relay.get("/").1, &["but mail expires after 3h", "Waiting for the quota"]);
 }
 
 #[test]

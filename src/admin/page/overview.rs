@@ -48,9 +48,9 @@ fn render(site: &Site, live: bool) -> anyhow::Result<String> {
         (plot::plots(&trend, &status))
         @if let Some(cluster) = &status.cluster { (peers(cluster)) }
         @if !stuck.is_empty() {
-            (mail(&status, "Failed", &stuck, queue.failed + queue.parked, "newest"))
+            (mail("failed", "Failed", &stuck, queue.failed + queue.parked, "newest", &status.command("queue list --state failed,parked")))
         }
-        (mail(&status, "Waiting", &pending, queue.pending, "oldest"))
+        (mail("waiting", waiting_for(&status), &pending, queue.pending, "oldest", &status.command("queue list")))
     };
     let title = format!("bird-relay: {activity}, {} waiting", figure(queue.pending));
     Ok(document(&title, live.then_some(REFRESH_SECONDS), aside, body))
@@ -73,7 +73,7 @@ fn figures(status: &Status) -> Markup {
         format!("of {}; {} free on disk", ByteSize(spool.max_bytes), ByteSize(spool.free_bytes));
     html! {
         dl.figures {
-            (tile("Waiting", figure(queue.pending), oldest.map_or("all sent or settled".into(), |age| format!("the oldest for {age}"))))
+            (tile("Waiting", figure(queue.pending), oldest.map_or("nothing to send".into(), |age| format!("the oldest for {age}"))))
             (tile("Time to drain", drained.map_or("–".into(), span), basis))
             @for policy in &status.quota {
                 @let limit = policy.allowance().map_or("limit unknown".into(), |it| format!("of {it}"));
@@ -90,15 +90,33 @@ fn figures(status: &Status) -> Markup {
     }
 }
 
-fn mail(status: &Status, heading: &str, entries: &[Entry], total: u64, which: &str) -> Markup {
+/// The reason that waiting mail shares. A request with one of its own shows that too.
+fn waiting_for(status: &Status) -> &'static str {
+    let in_line = status.queue.waiting + status.queue.held > 0;
+    match (in_line, status.drain.paused, status.quota.is_empty()) {
+        (true, true, _) => "Waiting for the pause to end",
+        (true, false, false) => "Waiting for the quota",
+        _ => "Waiting",
+    }
+}
+
+/// `entries` are the `which` of `total`, all of which `command` lists.
+fn mail(
+    id: &str,
+    heading: &str,
+    entries: &[Entry],
+    total: u64,
+    which: &str,
+    command: &str,
+) -> Markup {
     html! {
-        section.card id=(heading.to_lowercase()) {
+        section.card id=(id) {
             h2 {
                 (heading)
                 @if total > entries.len() as u64 {
                     small {
                         "the " (which) " " (entries.len()) " of " (figure(total)) "; "
-                        (advice(&status.command("queue list"))) " shows all"
+                        (advice(command)) " shows all"
                     }
                 }
             }

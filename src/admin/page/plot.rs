@@ -66,7 +66,7 @@ pub fn plots(trend: &Trend, status: &Status) -> Markup {
                 @let used = |slot: &Slot| slot.quota.get(name).map(|quota| quota.used);
                 @let limit = |slot: &Slot| slot.quota.get(name).map(|quota| quota.limit);
                 figure.card.quota {
-                    figcaption { h2 { (foreign(name)) small { span.key { "used" } span.key.limit { "limit" } } } }
+                    figcaption { h2 { span { "Quota: " (foreign(name)) } small { span.key { "used" } span.key.limit { "limit" } } } }
                     (plot(trend, "Quota used", used, limit))
                 }
             }

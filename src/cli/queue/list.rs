@@ -12,8 +12,11 @@ use crate::admin::filter::Filter;
 use crate::admin::words::{counted, printable, span};
 use crate::cli::output::{Exit, Out};
 
-/// The id, the state and the age, with the gaps between all columns.
-const FIXED_COLUMNS: usize = 26 + 9 + 7 + 5 * 2;
+const GAP: usize = 2;
+/// The id, the state and the age.
+const FIXED_COLUMNS: usize = 26 + 9 + 7 + 3 * GAP;
+/// The least width of an address's column.
+const ADDRESS: usize = 24;
 
 pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
     let finished = filter.state.iter().filter(|state| state.is_finished()).count();
@@ -45,46 +48,58 @@ pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
         (true, 0) => out.raw("[]\n"),
         (true, _) => out.raw("\n]\n"),
         (false, 0) if filter == Filter::default() => out.line("The queue is empty."),
+        (false, 0) if filter.state.is_empty() => {
+            out.line("Nothing in the queue matches. Add --state sent for mail that has gone.")
+        }
         (false, 0) => out.line("Nothing matches."),
         (false, _) => out.line(format_args!("-- {}", counted(listed, "request"))),
     }?;
     out.end(Exit::Done)
 }
 
+#[derive(Clone, Copy)]
+enum Layout {
+    /// Not a terminal, so nothing is cut.
+    Whole,
+    /// Cut to these widths.
+    Columns { address: usize, subject: usize },
+    /// Too narrow for addresses that can be told apart, so they get a line of their own.
+    TwoLines { subject: usize },
+}
+
 struct Table {
-    /// For an address and for the subject. Only a terminal's lines are cut to fit.
-    widths: Option<(usize, usize)>,
+    layout: Layout,
     now: jiff::Timestamp,
 }
 
 impl Table {
     fn new() -> Self {
-        let widths = Term::stdout().size_checked().map(|(_, columns)| {
-            let room = usize::from(columns).saturating_sub(FIXED_COLUMNS);
-            let address = (room / 3).clamp(14, 32);
-            (address, room.saturating_sub(2 * address))
-        });
-        Self { widths, now: jiff::Timestamp::now() }
-    }
-
-    fn address(&self, address: &str, more: &str) -> String {
-        let address = printable(address).replace('\t', " ");
-        let (address, width) = match self.widths {
-            Some((width, _)) => (truncate_str(&address, width - more.len(), "…"), width),
-            None => (address.as_str().into(), 24),
+        let room = |(_, columns)| usize::from(columns).saturating_sub(FIXED_COLUMNS);
+        let layout = match Term::stdout().size_checked().map(room) {
+            None => Layout::Whole,
+            Some(room) if room < 3 * (ADDRESS + GAP) => Layout::TwoLines { subject: room.max(12) },
+            Some(room) => {
+                let address = (room / 3 - GAP).min(36);
+                Layout::Columns { address, subject: room - 2 * (address + GAP) }
+            }
         };
-        pad_str(&format!("{address}{more}"), width, Alignment::Left, None).into_owned()
+        Self { layout, now: jiff::Timestamp::now() }
     }
 
     fn row(&self, [id, state, age, from, to, more, subject]: [&str; 7]) -> String {
-        let subject = printable(subject).replace('\t', " ");
-        let subject = match self.widths {
-            Some((_, 0..7)) => "".into(),
-            Some((_, width)) => truncate_str(&subject, width, "…"),
-            None => subject.as_str().into(),
+        let column = |address: &str, more: &str, width: usize, most: usize| {
+            let address = cut(address, most - more.len()) + more;
+            format!("{}  ", pad_str(&address, width, Alignment::Left, None))
         };
-        let (from, to) = (self.address(from, ""), self.address(to, more));
-        format!("{id:26}  {state:9}  {age:>7}  {from}  {to}  {subject}")
+        let both = |width, most| column(from, "", width, most) + &column(to, more, width, most);
+        let rest = match self.layout {
+            Layout::Whole => both(ADDRESS, usize::MAX) + &cut(subject, usize::MAX),
+            Layout::Columns { address, subject: most } => {
+                both(address, address) + &cut(subject, most)
+            }
+            Layout::TwoLines { subject: most } => cut(subject, most),
+        };
+        format!("{id:26}  {state:9}  {age:>7}  {rest}")
     }
 
     fn print(&self, out: &mut Out, entry: &Entry, first: bool) -> anyhow::Result<()> {
@@ -94,6 +109,14 @@ impl Table {
         let age = span((self.now.as_second() - entry.accepted.as_second()).max(0).unsigned_abs());
         let ((to, more), state) = (entry.addressee(), entry.state.name());
         out.line(self.row([&entry.id, &state, &age, &entry.from, to, &more, &entry.subject]))?;
+        if let Layout::TwoLines { .. } = self.layout {
+            out.line(format_args!("    {} -> {to}{more}", entry.from))?;
+        }
         entry.error.iter().try_for_each(|error| out.line(format_args!("    {error}")))
     }
+}
+
+/// As it will be shown, in at most `width` columns.
+fn cut(text: &str, width: usize) -> String {
+    truncate_str(&printable(text).replace('\t', " "), width, "…").into_owned()
 }

@@ -36,8 +36,10 @@ enum Command {
         id: String,
     },
     /// Put failed or parked mail back in line, and end the back-off of other mail
+    #[command(override_usage = "bird-relay queue retry [OPTIONS] <ID...|FILTERS|--all>")]
     Retry(change::Selection),
     /// Delete mail for good; `queue list` with the same filters shows what would go
+    #[command(override_usage = "bird-relay queue delete [OPTIONS] <ID...|FILTERS|--all>")]
     Delete(change::Selection),
     /// Print a message as the JSON that goes to Bird, one request a line
     Export {
