@@ -58,7 +58,7 @@ struct Lane {
     unmetered: bool,
     /// From a 429 that had no readings.
     refused_until: Option<Moment>,
-    /// 429s in a row that named no wait.
+    /// Rounds of 429s in a row that named no wait.
     strikes: u32,
 }
 
@@ -227,7 +227,10 @@ impl Ledger {
             lane.unmetered = true;
         }
         if throttled && !exhausted {
-            let until = Some(arrived + report.retry_after.unwrap_or_else(|| lane.back_off()));
+            // Nothing leaves during a wait, so this request was under way when the last one began.
+            let same_burst = self.paused_until.max(lane.refused_until) > Some(ticket.left);
+            let wait = report.retry_after.unwrap_or_else(|| lane.back_off(same_burst));
+            let until = Some(arrived + wait);
             match metered {
                 true => {
                     self.paused_until = self.paused_until.max(until).max(Some(arrived + ROUNDING))
@@ -299,9 +302,38 @@ impl Ledger {
 }
 
 impl Lane {
-    /// For a daily or monthly cap, which may not say when it ends: 2 s, doubling to 256 s.
-    fn back_off(&mut self) -> Duration {
-        self.strikes = (self.strikes + 1).min(8);
+    /// For a daily or monthly cap, which may not say when it ends: 2 s, doubling to 256 s. Requests
+    /// that were refused together count once.
+    fn back_off(&mut self, same_burst: bool) -> Duration {
+        self.strikes = (self.strikes + u32::from(!same_burst)).clamp(1, 8);
         Duration::from_secs(1 << self.strikes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_after_a_429_that_names_none_doubles_by_rounds_and_not_by_requests() {
+        let report = |state: &'static str| {
+            Report::parse([], [state.as_bytes()], None, std::time::UNIX_EPOCH)
+        };
+        // With no readings, and with quota left.
+        for state in ["", r#""email_send";r=900;t=3000"#] {
+            let (mut ledger, mut now) = (Ledger::default(), Moment(0));
+            let first = ledger.take(0, Endpoint::Send, Pace::AtOnce, now).unwrap();
+            ledger.settle(&first, &Usage::Accepted(report(state)), now);
+            for (seconds, requests) in [(2, 16), (4, 1), (8, 1)] {
+                let take = |id| ledger.take(id, Endpoint::Send, Pace::AtOnce, now).unwrap();
+                for ticket in Vec::from_iter((0..requests).map(take)) {
+                    ledger.settle(&ticket, &Usage::Throttled(report(state)), now);
+                }
+                let ready = ledger.take(0, Endpoint::Send, Pace::AtOnce, now).unwrap_err();
+                let wait = ready.since(now).as_secs();
+                assert!((seconds..=seconds + 1).contains(&wait), "{wait} s, not {seconds}");
+                now = ready;
+            }
+        }
     }
 }
