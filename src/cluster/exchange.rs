@@ -10,6 +10,7 @@ use super::ledger::{Member, POLL, Shared};
 use super::link::{Link, Snapshot};
 use crate::clock::Moment;
 use crate::quota::Demand;
+use crate::relay::Core;
 
 /// An idle relay renews its lease and its view of the peers this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -36,17 +37,31 @@ struct Reading {
     now: Moment,
 }
 
+/// The admitted requests that the peers should leave room for. A paused drain has no such claim.
+fn admitted(core: &Core, now: Moment) -> u64 {
+    match core.drain.stalled(&core.spool, &core.quota, now) {
+        Some(_) => 0,
+        None => core.spool.admitted.len() as u64,
+    }
+}
+
+/// The shared value, unless there is none.
+pub(super) fn decode(snapshot: &Snapshot, ahead: i64) -> anyhow::Result<Option<Shared>> {
+    let Snapshot { time, value, .. } = snapshot;
+    let shared = (!value.is_empty()).then(|| Shared::decode(value, *time, ahead)).transpose();
+    shared.map_err(|_| {
+        anyhow!("the ledger under cluster.prefix is not one that this release can read")
+    })
+}
+
 impl Cluster {
     async fn read(&self, link: &Link) -> anyhow::Result<Reading> {
         let asked = self.relay.clock.now().running;
-        let Snapshot { time, version, value } = link.read().await?;
+        let snapshot = link.read().await?;
         let now = self.relay.clock.now().running;
-        let ahead = link.ahead(time, asked, now);
-        let shared = (!value.is_empty()).then(|| Shared::decode(&value, time, ahead)).transpose();
-        let shared = shared.map_err(|_| {
-            anyhow!("the ledger under cluster.prefix is not one that this release can read")
-        })?;
-        Ok(Reading { shared, version, time, ahead, now })
+        let ahead = link.ahead(snapshot.time, asked, now);
+        let shared = decode(&snapshot, ahead)?;
+        Ok(Reading { shared, version: snapshot.version, time: snapshot.time, ahead, now })
     }
 
     /// Brings what admission knows of the ledger and the peers up to date.
@@ -96,10 +111,7 @@ impl Cluster {
                 });
                 let demand = self.relay.demand(core, stamp);
                 let mut me = Member::new(instance, self.name.clone(), core.spool.tally().pending());
-                // A relay whose drain is paused has no claim on the budget.
-                if demand.admitted > 0 {
-                    me.admitted = core.spool.admitted.len() as u64;
-                }
+                me.admitted = admitted(core, stamp.running);
                 let mut ids = std::iter::repeat_with(|| core.quota.ticket_id());
                 let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
                 Ok((shared, grant, core.quota.unreported().len()))
@@ -139,9 +151,14 @@ impl Cluster {
         link: &Link,
         mut last: (Demand, Moment),
     ) -> anyhow::Result<()> {
+        let mut visited = self.relay.clock.now().running;
         loop {
-            let (unmet, next) = last;
+            let (unmet, mut next) = last;
             let (due, news) = self.relay.inspect(|core, now| {
+                // Also while every request slot is taken, when it asks for no tickets.
+                if admitted(core, now.running) > 0 {
+                    next = next.min(visited + POLL);
+                }
                 let demand = self.relay.demand(core, now);
                 let new_demand = demand.admitted > unmet.admitted
                     || (demand.backlog > 0 && unmet.backlog == 0)
@@ -154,6 +171,7 @@ impl Cluster {
             }
             if due {
                 last = self.exchange(link, Visit::Usual).await?;
+                visited = self.relay.clock.now().running;
             } else {
                 let work = self.relay.cluster_work.notified();
                 let _ = tokio::time::timeout_at(self.relay.clock.instant(next), work).await;

@@ -148,7 +148,10 @@ impl Cluster {
     }
 }
 
-/// Whether Redis answers and runs scripts. Changes nothing there.
+/// Whether a relay could join. Leaves nothing in Redis but a lease, which vouches for nothing.
 pub async fn check(settings: &config::Cluster) -> anyhow::Result<()> {
-    Link::open(settings).await?.read().await.map(drop)
+    let link = Link::open(settings).await?;
+    exchange::decode(&link.read().await?, 0)?;
+    // A replica or a full server reads as well as any. Versions are numbers, so this matches none.
+    link.swap("check", &[], false).await.map(drop)
 }

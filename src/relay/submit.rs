@@ -69,8 +69,8 @@ impl<A: Api> Relay<A> {
         }
         self.inspect(|core, _| {
             match admission::over_limit(limits, core.spool.tally(), Principal::of(user), size) {
-                // It may be a retry, which needs no room.
-                Some(_) if core.spool.has_receipts()? => Ok(None),
+                // It may be a retry, which needs no room. Its receipt may be a peer's.
+                Some(_) if core.quota.is_shared() || core.spool.has_receipts()? => Ok(None),
                 reason => Ok(reason),
             }
         })

@@ -142,6 +142,29 @@ fn every_key_expires_and_nothing_of_a_message_reaches_redis() {
 }
 
 #[test]
+fn check_names_a_redis_that_can_be_read_but_not_used_and_harms_no_ledger() {
+    let (api, redis) = (Sandbox::start("--quota 7 --window 600"), Redis::start());
+    let [mut relay] = relays(&api, &redis, &format!("lease = '10m'\n{HOLD}"));
+    relay.send(&Mail::new("first")).expect("250");
+    assert!(relay.terminate().success());
+    let ledger = || redis.cli(&["HGETALL", "bird-relay:ledger"]);
+    let before = ledger();
+    assert!(!relay.run(&["check"]).stdout.contains(ALONE));
+    assert_eq!(ledger(), before);
+    let faults = [
+        ("CONFIG SET maxmemory 1", "maxmemory", "CONFIG SET maxmemory 0"),
+        ("CONFIG SET min-replicas-to-write 1", "replicas", "CONFIG SET min-replicas-to-write 0"),
+        ("HSET bird-relay:ledger value [1]", "this release can read", "DEL bird-relay:ledger"),
+    ];
+    for (cause, reason, cure) in faults {
+        redis.cli(&Vec::from_iter(cause.split(' ')));
+        let report = relay.run(&["check"]).stdout;
+        assert!(report.contains(ALONE) && report.contains(reason), "{report}");
+        redis.cli(&Vec::from_iter(cure.split(' ')));
+    }
+}
+
+#[test]
 fn a_lease_too_short_to_keep_is_a_mistake() {
     let (api, redis) = (exhausted_api(), Redis::start());
     let relay = Relay::configure(&api.url, &config(&redis.url(), "a", "lease = '20ms'")).stopped();

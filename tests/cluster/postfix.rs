@@ -114,6 +114,13 @@ impl HaProxy {
         socket.read_to_string(&mut answer).unwrap();
         answer.trim().into()
     }
+
+    /// `scur`, the fifth column.
+    fn sessions(&self, server: &str) -> usize {
+        let (table, start) = (self.order("show stat"), format!("smtp,{server},"));
+        let row = table.lines().find(|row| row.starts_with(&start)).unwrap();
+        row.split(',').nth(4).unwrap().parse().unwrap()
+    }
 }
 
 #[test]
@@ -143,11 +150,11 @@ fn the_manuals_recipe_delivers_exactly_once_and_a_relay_can_be_retired() {
 
     assert_eq!(proxy.order("set server smtp/a state drain"), "");
     subjects.extend(submit(&postfix, "late", 10));
-    eventually("the relay to drain", || {
-        let kept = a.log_lines(&[" held "]).len() + a.log_lines(&[" accepted "]).len();
-        kept == a.log_lines(&[" sent ", "bird_id"]).len()
-    });
+    let status = |relay: &Relay| relay.run(&["status", "--json"]).success().json();
+    eventually("its sessions to end", || proxy.sessions("a") == 0);
+    eventually("its queue to empty", || status(&a)["queue"]["pending"] == 0);
     assert!(a.terminate().success());
+    eventually("it to leave the list", || status(&b)["cluster"]["peers"][1].is_null());
     wait_until_empty(&mut postfix);
     api.wait_for(subjects.len());
     assert_eq!(api.subjects(), subjects);

@@ -11,6 +11,12 @@ fn is_of(name: &str, message: &Message) -> bool {
     message.subject().starts_with(name)
 }
 
+#[track_caller]
+fn wait_for_ledger(redis: &Redis, piece: &str) {
+    let ledger = || redis.cli(&["HGET", "bird-relay:ledger", "value"]);
+    eventually(&format!("{piece} in the ledger"), || ledger().contains(piece));
+}
+
 #[test]
 fn three_backlogs_use_the_quota_in_equal_shares_and_an_idle_relay_takes_none() {
     let (api, redis) = (Sandbox::start("--quota 30 --window 6 --aligned"), Redis::start());
@@ -74,11 +80,24 @@ fn what_one_relay_has_admitted_and_not_yet_sent_the_other_does_not_admit() {
     api.fault(json!({"kind": "delay", "ms": 60_000, "count": 20}));
     let [a, b] = relays(&api, &redis, &QUEUE.replace("queue", "refuse"));
     load(&[(&a, "a", 10)]);
-    let ledger = || redis.cli(&["HGET", "bird-relay:ledger", "value"]);
-    eventually("the ledger to show them", || ledger().contains(r#""backlog":10"#));
+    wait_for_ledger(&redis, r#""backlog":10"#);
     let replies = numbered("b", 9).into_iter().map(|subject| b.send(&Mail::new(&subject)));
     // A relay that a busy machine stalls counts as absent, so a few may slip through.
     assert!(replies.filter(|reply| reply.code == 452).count() > 4);
+}
+
+#[test]
+fn what_a_relay_has_admitted_counts_while_all_its_request_slots_are_taken() {
+    let (api, redis) = (Sandbox::start("--quota 10 --window 600"), Redis::start());
+    let toml = QUEUE.replace("queue", "refuse").replace("[api]", "[api]\nconcurrency = 1");
+    let [a, b] = relays(&api, &redis, &toml);
+    a.send(&Mail::new("first")).expect("250");
+    a.wait_for_log(&[" sent ", "bird_id"]);
+    api.fault(json!({"kind": "delay", "ms": 60_000, "count": 20}));
+    load(&[(&a, "a", 9)]);
+    wait_for_ledger(&redis, r#""backlog":9,"admitted":8"#);
+    let replies = numbered("b", 8).into_iter().map(|subject| b.send(&Mail::new(&subject)));
+    assert!(replies.filter(|reply| reply.code == 452).count() > 0);
 }
 
 #[test]

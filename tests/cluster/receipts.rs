@@ -156,6 +156,33 @@ fn a_copy_that_bird_refused_never_turns_into_a_250_elsewhere() {
 }
 
 #[test]
+fn a_relay_whose_spool_is_full_still_absorbs_a_retry() {
+    let (api, redis) = (exhausted_api(), Redis::start());
+    let [a, b] = relays(&api, &redis, &format!("{HOLD}[spool]\nmax_messages = 1"));
+    b.run(&["queue", "pause"]).success();
+    b.send(&Mail::new("filler")).expect("250");
+    let mail = Mail::new("held");
+    a.send(&mail).expect("452");
+    b.send(&mail).expect(ELSEWHERE);
+    reopen(&api);
+    insist(&b, &mail).expect(ABSORBED);
+    b.send(&mail).expect("452").containing("the spool is full");
+    assert_eq!(api.subjects(), ["held"]);
+}
+
+#[test]
+fn a_copy_that_the_operator_deleted_absorbs_nothing_elsewhere() {
+    let (api, redis) = (Sandbox::start("--quota 1 --window 600"), Redis::start());
+    let [a, b] = relays(&api, &redis, HOLD);
+    a.send(&Mail::new("first")).expect("250");
+    let mail = Mail::new("held");
+    let id = a.send(&mail).expect("452").queue_id();
+    b.send(&mail).expect(ELSEWHERE);
+    a.run(&["queue", "delete", &id]).success();
+    assert_ne!(insist(&b, &mail).expect("452").queue_id(), id);
+}
+
+#[test]
 fn an_idempotency_header_holds_across_relays() {
     let (api, redis) = (Sandbox::start(""), Redis::start());
     let [a, b] = relays(&api, &redis, HOLD);
