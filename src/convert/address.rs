@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use mail_parser::parsers::MessageStream;
-use mail_parser::{Addr, HeaderValue};
+use mail_parser::{Addr, Address, HeaderValue};
 
 use super::charset::Unlabelled;
 use super::header::{Header, unfold};
@@ -97,10 +97,20 @@ pub fn is_host_name(domain: &str) -> bool {
     domain.rsplit_once('.').is_none_or(|(_, top)| top.eq_ignore_ascii_case("localdomain"))
 }
 
+/// Whether the address is at a name that only a private network knows, such as `nas.local`.
+pub fn is_private(address: &str) -> bool {
+    const ENDINGS: [&str; 5] = [".local", ".lan", ".home", ".home.arpa", ".internal"];
+    let address = key(address);
+    split(&address).1.is_some_and(|domain| ENDINGS.iter().any(|end| domain.ends_with(end)))
+}
+
 /// Counts separators, since parsing takes a hundred times the memory of a list of short names.
 pub fn check_listed(header: &Header) -> Result<(), Rejection> {
     let lists = ["From", "Reply-To", "To", "Cc", "Bcc"].into_iter().flat_map(|n| header.all(n));
-    let entries = lists.map(|list| 1 + memchr::memchr3_iter(b',', b';', b':', list).count());
+    let entries = lists.map(|list| {
+        let list = words::decode(&String::from_utf8_lossy(&unfold(list)));
+        1 + memchr::memchr3_iter(b',', b';', b':', list.as_bytes()).count()
+    });
     if entries.sum::<usize>() > MAX_LISTED {
         let reason = format!("the header exceeds the limit of {MAX_LISTED} addresses");
         return Err(Rejection::too_large(reason));
@@ -127,36 +137,98 @@ pub fn parse(list: &str) -> Vec<Mailbox> {
             }
         }
     }
-    field.push('\n');
-    let HeaderValue::Address(list) = MessageStream::new(field.as_bytes()).parse_address() else {
-        return Vec::new();
-    };
-    let mut mailboxes: Vec<Mailbox> = Vec::new();
-    for Addr { name, address } in list.into_list() {
-        let name = name.map(|name| words::one_line(&name)).filter(|name| !name.is_empty());
-        mailboxes.extend(match (name, address) {
-            // mail-parser takes the quoted local part of a bare address for a name.
-            (Some(local), Some(domain)) if domain.starts_with('@') => {
-                Some(Mailbox { email: format!("\"{local}\"{domain}"), name: None })
+    let mut mailboxes = Vec::new();
+    for entry in entries(field) {
+        match entry {
+            // Python's old API encodes a whole list, addresses and all, if one name needs it.
+            (Some(text), None) if text.contains('@') => {
+                let inner = entries(text.replace("=?", "= ?")).into_iter().filter_map(mailbox);
+                mailboxes.extend(with_whole_names(inner.collect()));
             }
-            // mail-parser leaves on the no-break spaces of an address copied from a web page.
-            (name, Some(email)) => Some(Mailbox { email: email.trim().into(), name }),
-            (Some(text), None) => Some(from_name(&text)),
-            (None, None) => None,
-        });
+            entry => mailboxes.extend(mailbox(entry)),
+        }
     }
     mailboxes
 }
 
-/// Either a local name such as `root`, or a whole mailbox that Python's old API has encoded.
-fn from_name(text: &str) -> Mailbox {
-    match text.strip_suffix('>').and_then(|text| text.rsplit_once('<')) {
-        Some((name, email)) => {
-            let name = Some(name.trim().trim_matches('"').trim()).filter(|name| !name.is_empty());
-            Mailbox { email: email.into(), name: name.map(Into::into) }
+/// A name and an address.
+type Entry = (Option<String>, Option<String>);
+
+fn entries(mut field: String) -> Vec<Entry> {
+    field.push('\n');
+    let HeaderValue::Address(mut list) = MessageStream::new(field.as_bytes()).parse_address()
+    else {
+        return Vec::new();
+    };
+    // What looks like a group but never ends is a name with a colon, as in `Alert: Disk <a@b>`.
+    if let Address::Group(groups) = &mut list
+        && !field.contains(';')
+    {
+        for group in groups {
+            let first = group.addresses.first_mut().filter(|first| first.address.is_some());
+            if let (Some(start), Some(Addr { name: Some(name), .. })) = (&group.name, first) {
+                *name = format!("{start}: {name}").into();
+            }
         }
-        None => Mailbox { email: text.into(), name: None },
     }
+    let entry = |Addr { name, address }| {
+        let name = name.map(|name| words::one_line(&name)).filter(|name| !name.is_empty());
+        (name, address.map(Cow::into_owned))
+    };
+    list.into_list().into_iter().map(entry).collect()
+}
+
+fn mailbox(entry: Entry) -> Option<Mailbox> {
+    Some(match entry {
+        // mail-parser takes the quoted local part of a bare address for a name.
+        (Some(local), Some(domain)) if domain.starts_with('@') => {
+            Mailbox { email: format!("\"{local}\"{domain}"), name: None }
+        }
+        // Devices put brackets around all of `Name <address>`, of which one is left on each half.
+        (name, Some(email)) if email.contains('<') && usable(&email).is_none() => {
+            let (inner, email) = email.rsplit_once('<')?;
+            let outer = name.as_deref().map(|name| name.trim_end_matches(['>', ' ']));
+            let inner = words::one_line(inner);
+            let name = [outer.unwrap_or_default(), inner.trim_matches('"')]
+                .into_iter()
+                .find(|name| !name.is_empty());
+            Mailbox { email: unwrapped(email).into(), name: name.map(Into::into) }
+        }
+        (name, Some(email)) => Mailbox { email: unwrapped(&email).into(), name },
+        // A local name, such as `root`.
+        (name, None) => Mailbox { email: name?, name: None },
+    })
+}
+
+/// Without what a copy from a web page or a printed Python list leaves around an address.
+fn unwrapped(email: &str) -> &str {
+    let email = email.trim();
+    let inside = email.trim_matches(['[', ']', '\'']);
+    let inside = inside.strip_prefix("mailto:").unwrap_or(inside);
+    if inside != email && usable(email).is_none() && usable(inside).is_some() {
+        inside
+    } else {
+        email
+    }
+}
+
+/// Takes words with no domain for the start of the next name, as in `Doe, Ann <a@b>`. Not for
+/// recipients, among whom `root` is an address.
+pub fn with_whole_names(list: Vec<Mailbox>) -> Vec<Mailbox> {
+    let mut joined: Vec<Mailbox> = Vec::new();
+    let mut start = 0;
+    for mut mailbox in list {
+        if mailbox.email.contains('@') {
+            if let Some(name) = &mut mailbox.name {
+                let words = joined.drain(start..).map(|word| word.email);
+                *name =
+                    words::one_line(&words.chain([name.clone()]).collect::<Vec<_>>().join(", "));
+            }
+            start = joined.len() + 1;
+        }
+        joined.push(mailbox);
+    }
+    joined
 }
 
 /// A mailbox with its name cut to Bird's limit.

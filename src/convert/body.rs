@@ -1,8 +1,12 @@
 //! Makes Bird's one text, one HTML and list of attachments from a message's layout.
 
+use std::sync::LazyLock;
+
 use mail_parser::decoders::html::html_to_text;
+use regex_lite::Regex;
 
 use super::attachment::{self, File};
+use super::header::is_listed;
 use super::layout::Layout;
 use super::text::Text;
 use super::{Changes, Rejection, links, quoted, size};
@@ -11,6 +15,8 @@ use crate::bird::wire::Attachment;
 const MAX_BODY_CHARS: usize = 524_288;
 const MAX_ATTACHMENTS: usize = 20;
 const PREVIEW_BYTES: usize = 32 * 1024;
+/// As far as a browser looks for the charset.
+const HEAD_BYTES: usize = 1024;
 
 pub struct Body {
     pub text: Option<String>,
@@ -33,6 +39,7 @@ pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection>
         }
         html = Some(join_html(&texts, &views.rich)?);
     }
+    let mut html = html.map(|html| relabelled(html, changes));
     let mut text = has_text.then(|| join_text(&mut texts, &views.plain));
     drop(texts);
 
@@ -127,6 +134,24 @@ fn join_html(texts: &[Text], view: &[usize]) -> Result<String, Rejection> {
         }
     }
     Ok(joined)
+}
+
+/// Some readers believe a `<meta>` charset over the header's, and a saved file has no other.
+fn relabelled(html: String, changes: &mut Changes) -> String {
+    static META: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)<meta\s[^<>]*?charset\s*=\s*["']?([\w.:-]+)"#)
+            .expect("a constant pattern")
+    });
+    if html.is_ascii() {
+        return html;
+    }
+    let head = &html[..html.floor_char_boundary(HEAD_BYTES)];
+    let label = META.captures(head).and_then(|groups| groups.get(1));
+    let Some(label) = label.filter(|label| !is_listed(label.as_str(), "utf-8 utf8")) else {
+        return html;
+    };
+    changes.note(format!("the HTML's <meta> charset {} is now utf-8", quoted(label.as_str())));
+    [&html[..label.start()], "utf-8", &html[label.end()..]].concat()
 }
 
 fn as_html(text: &str) -> String {

@@ -9,8 +9,10 @@ pub const MAX_HEADER_BYTES: usize = 1 << 20;
 
 /// Names that mark a line as a field even where no empty line follows to prove it.
 const KNOWN_NAMES: &str = "from to cc bcc subject date message-id mime-version reply-to sender \
-    received return-path references in-reply-to importance priority precedence auto-submitted \
-    user-agent organization dkim-signature delivered-to errors-to";
+    received return-path references importance priority precedence auto-submitted user-agent \
+    organization dkim-signature";
+/// Those of them that a report or a log may also start a line with.
+const EVERYDAY_NAMES: &str = "date sender received importance priority organization";
 const KNOWN_PREFIXES: [&str; 5] = ["x-", "content-", "list-", "resent-", "thread-"];
 
 pub struct Field<'a> {
@@ -31,6 +33,8 @@ impl<'a> Header<'a> {
         let mut fields: Vec<Field> = Vec::new();
         let (mut end, mut value_start) = (0, 0);
         let mut separator = None;
+        // The first field after a line of spaces, which may have been meant as the empty line.
+        let (mut after_spaces, mut is_after_spaces) = (None, false);
         for line in lines(data) {
             if is_empty_line(line) {
                 separator = Some(line.len());
@@ -40,20 +44,22 @@ impl<'a> Header<'a> {
                 field.value = &data[value_start..end + line.len()];
             } else if let Some((name, value)) = field_line(line) {
                 value_start = end + line.len() - value.len();
+                after_spaces = after_spaces.or(is_after_spaces.then_some(fields.len()));
                 fields.push(Field { name, value, start: end });
             } else {
                 break;
             }
+            is_after_spaces = line.trim_ascii().is_empty();
             end += line.len();
             if end > *room {
                 break;
             }
         }
         // Scripts send "Error: disk full" with no header at all.
-        let Some(last_known) = fields.iter().rposition(|field| is_known(field.name)) else {
+        if !fields.iter().any(|field| is_known(field.name)) {
             let skipped = if fields.is_empty() { separator.unwrap_or(0) } else { 0 };
             return Ok((Self::default(), &data[skipped..]));
-        };
+        }
         *room = room.checked_sub(end).ok_or_else(|| {
             Rejection::too_large(format!(
                 "the headers exceed the limit of {MAX_HEADER_BYTES} bytes"
@@ -62,14 +68,37 @@ impl<'a> Header<'a> {
         if fields.iter().any(|field| has_bare_cr_line_end(field.value)) {
             return Err(Rejection::malformed("header lines end in a bare CR; use CRLF"));
         }
-        if let Some(separator) = separator {
-            return Ok((Self { fields }, &data[end + separator..]));
+        let rest = &data[end + separator.unwrap_or(0)..];
+        let text = first_of_text(&fields);
+        let is_mime = || fields.iter().any(|f| is_listed(f.name, "mime-version content-type"));
+        let count = match separator {
+            // msmtp puts its own fields straight before such text.
+            None => check_not_broken(rest, fields[fields.len() - 1].name).map(|()| text)?,
+            Some(_) if after_spaces == Some(text) => text,
+            // smtplib and swaks add an empty line after it.
+            Some(_) if rest.trim_ascii_start().is_empty() && !is_mime() => text,
+            Some(_) => fields.len(),
+        };
+        let body = fields.get(count).map_or(rest, |field| &data[field.start..]);
+        fields.truncate(count);
+        Ok((Self { fields }, body))
+    }
+
+    /// A script's header that is indented, or comes after an empty line, is text by the rules. Its
+    /// Bcc line would then be shown to everyone, in the body or as the end of another field.
+    pub fn check_hides_bcc(&self, body: &[u8]) -> Result<(), Rejection> {
+        let shown = self.fields.iter().filter(|f| is_listed(f.name, "from reply-to to cc subject"));
+        let folded = shown.flat_map(|field| lines(field.value).skip(1));
+        let start = if self.fields.is_empty() { body.trim_ascii_start() } else { &[] };
+        let paragraph = lines(start).take_while(|line| !line.trim_ascii().is_empty());
+        let mut fields = folded.chain(paragraph).filter_map(|line| field_line(line.trim_ascii()));
+        if fields.any(|(name, value)| name.eq_ignore_ascii_case("bcc") && value.contains(&b'@')) {
+            return Err(Rejection::malformed(
+                "a Bcc line would be shown to the recipients: the header must start on the first \
+                 line, and its fields must not be indented",
+            ));
         }
-        check_not_broken(&data[end..], fields[fields.len() - 1].name)?;
-        // msmtp puts its own fields straight before such text.
-        let body = fields.get(last_known + 1).map_or(end, |field| field.start);
-        fields.truncate(last_known + 1);
-        Ok((Self { fields }, &data[body..]))
+        Ok(())
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
@@ -124,7 +153,8 @@ pub fn field_line(line: &[u8]) -> Option<(&str, &[u8])> {
     let (name, value) = (name.trim_ascii_end(), &value[1..]);
     // Times and URLs have a colon too.
     let is_name = name.first()?.is_ascii_alphabetic() && name.iter().all(u8::is_ascii_graphic);
-    (is_name && !value.starts_with(b"//")).then_some((str::from_utf8(name).ok()?, value))
+    let name = str::from_utf8(name).ok().filter(|_| is_name)?;
+    (!value.starts_with(b"//") || is_known(name)).then_some((name, value))
 }
 
 /// Windows programs that write CRLF in text mode end lines with CR CR LF.
@@ -133,7 +163,17 @@ fn is_empty_line(line: &[u8]) -> bool {
 }
 
 fn is_known(name: &str) -> bool {
-    KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix)) || is_listed(name, KNOWN_NAMES)
+    KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix))
+        || is_listed(name, KNOWN_NAMES)
+        // In-Reply-To and the like. Envelope-To and Apparently-To name blind recipients.
+        || name.rsplit_once('-').is_some_and(|(_, last)| last.eq_ignore_ascii_case("to"))
+}
+
+/// The index from which the fields could as well be lines of text, such as `Error: disk full`.
+fn first_of_text(fields: &[Field]) -> usize {
+    let is_sure = |field: &Field| is_known(field.name) && !is_listed(field.name, EVERYDAY_NAMES);
+    let sure = fields.iter().rposition(is_sure).map_or(0, |last| last + 1);
+    sure + fields[sure..].iter().take_while(|field| is_known(field.name)).count()
 }
 
 /// Whether a lone CR comes before an empty line or a field, and so is meant to end a line.

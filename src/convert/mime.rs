@@ -6,7 +6,7 @@
 use super::charset::Unlabelled;
 use super::header::{self, Header, MAX_HEADER_BYTES, lines, without_line_end};
 use super::parameters::Parameterised;
-use super::{Changes, Rejection, quoted};
+use super::{Changes, Rejection, quoted, transfer};
 
 /// Levels of parts within parts, those of forwarded messages included.
 const MAX_DEPTH: usize = 50;
@@ -74,6 +74,7 @@ pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Reje
     let data = data.strip_prefix(b"\xef\xbb\xbf").unwrap_or(data);
     let mut parser = Parser { header_room: MAX_HEADER_BYTES, parts: 0, changes };
     let root = parser.part(without_mbox_line(data), Place::default())?;
+    root.header.check_hides_bcc(root.body)?;
     super::address::check_listed(&root.header)?;
     Ok(root)
 }
@@ -129,8 +130,7 @@ impl Parser<'_> {
         let mut part = Part {
             content_type: Parameterised::parse(header.first("Content-Type")),
             disposition: Parameterised::parse(header.first("Content-Disposition")),
-            transfer_encoding: Parameterised::parse(header.first("Content-Transfer-Encoding"))
-                .value,
+            transfer_encoding: transfer::encoding_of(&header),
             header,
             body,
             children: Vec::new(),

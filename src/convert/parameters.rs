@@ -20,7 +20,11 @@ impl Parameterised {
         let Some(raw) = raw else { return Self::default() };
         let field = unfold(raw);
         let mut rest = &field[..];
-        let value = take_until(&mut rest, b"; \t(");
+        // Hand-written fields have a comma or a colon for the semicolon, or no value at all.
+        let value = take_until(&mut rest, b"; \t(,:=");
+        if rest.starts_with(b"=") {
+            rest = &field;
+        }
         let value = String::from_utf8_lossy(value).trim_matches('"').to_ascii_lowercase();
         let mut parameters = Vec::new();
         while !rest.is_empty() {
@@ -29,7 +33,7 @@ impl Parameterised {
                 continue;
             }
             // What comes before the last word is a comment.
-            let name = name.rsplit(|byte| b" \t)".contains(byte)).next().unwrap_or(name);
+            let name = name.rsplit(|byte| b" \t),:".contains(byte)).next().unwrap_or(name);
             rest = rest.trim_ascii_start();
             let value = match rest.strip_prefix(b"\"") {
                 Some(inside) => {

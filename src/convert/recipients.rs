@@ -41,7 +41,7 @@ pub fn resolve_recipient(address: &str, mail: &MailRules) -> Result<Vec<String>,
     Ok(resolved)
 }
 
-/// An alias without a domain also stands for that name at a host without one: `root@container`.
+/// An alias without a domain also stands for that name at a local host: `root@container`.
 pub fn alias<'m>(address: &str, mail: &'m MailRules) -> Option<(&'m str, &'m [String])> {
     if mail.aliases.is_empty() {
         return None;
@@ -56,8 +56,8 @@ pub fn alias<'m>(address: &str, mail: &'m MailRules) -> Option<(&'m str, &'m [St
         exact.or_else(|| mail.aliases.iter().find(|(name, _)| is_same(name)))
     };
     let (local, domain) = address::split(address);
-    let at_host =
-        || domain.filter(|domain| address::is_host_name(domain)).and_then(|_| find(local));
+    let is_local = |domain: &&str| address::is_host_name(domain) || address::is_private(address);
+    let at_host = || domain.filter(is_local).and_then(|_| find(local));
     find(address).or_else(at_host).map(|(name, targets)| (name.as_str(), targets.as_slice()))
 }
 

@@ -41,32 +41,30 @@ pub fn choose(
     let name = name.map(String::as_str);
     let mut reply_to = reply_to(header, unlabelled, changes);
     let replaced = address::usable(claimed).filter(|old| !old.eq_ignore_ascii_case(&chosen.email));
-    if let Some(replaced) = replaced.filter(|_| reply_to.is_empty()) {
+    if let Some(replaced) = replaced.filter(|old| reply_to.is_empty() && !address::is_private(old))
+    {
         changes.note(format!("replies go to the original sender {}", quoted(&replaced)));
         reply_to.push(address::named(replaced, name, changes));
     }
     Ok((address::named(chosen.email, chosen.name.as_deref().or(name), changes), reply_to))
 }
 
-/// The first mailbox with a domain. What comes before it is a name with an unquoted comma.
-fn author(mut all: Vec<Mailbox>, changes: &mut Changes) -> Option<Mailbox> {
-    let has_domain = |mailbox: &Mailbox| mailbox.email.contains('@');
-    if all.iter().filter(|mailbox| has_domain(mailbox)).count() > 1 {
+/// The first mailbox with a domain, else the first.
+fn author(all: Vec<Mailbox>, changes: &mut Changes) -> Option<Mailbox> {
+    let all = address::with_whole_names(all);
+    let mut with_domain = all.iter().filter(|mailbox| mailbox.email.contains('@'));
+    let author = with_domain.next().or(all.first()).cloned();
+    if with_domain.next().is_some() {
         changes.note("only the first of several From addresses is used");
     }
-    all.truncate(all.iter().position(has_domain).unwrap_or(0) + 1);
-    let mut author = all.pop()?;
-    if let Some(name) = &mut author.name {
-        let words: Vec<_> = all.iter().map(|word| word.email.as_str()).chain([&**name]).collect();
-        *name = super::words::one_line(&words.join(", "));
-    }
-    Some(author)
+    author
 }
 
 /// The first matching rule's sender, else the claimed one if Bird can use it.
 fn sender_for(claimed: &str, mail: &MailRules) -> Option<Mailbox> {
     match mail.sender_rule.iter().find(|rule| matches(&rule.pattern, claimed)) {
         Some(rule) => configured_sender(&rule.from),
+        None if mail.default_from.is_some() && address::is_private(claimed) => None,
         None => address::usable(claimed).map(|email| Mailbox { email, name: None }),
     }
 }
@@ -83,7 +81,8 @@ fn no_sender(original: &str) -> Rejection {
 fn reply_to(header: &Header, unlabelled: Unlabelled, changes: &mut Changes) -> Vec<Mailbox> {
     let mut seen = HashSet::new();
     let mut list = Vec::new();
-    for Mailbox { email, name } in address::mailboxes(header, "Reply-To", unlabelled) {
+    let named = address::mailboxes(header, "Reply-To", unlabelled);
+    for Mailbox { email, name } in address::with_whole_names(named) {
         match address::usable(&email) {
             None => changes.note(format!("the unusable Reply-To {} is left out", quoted(&email))),
             Some(email) if !seen.insert(email.to_lowercase()) => {}

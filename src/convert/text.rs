@@ -5,6 +5,8 @@ use super::header::{lines, without_line_end};
 use super::mime::Part;
 use super::{Rejection, size};
 
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
 pub struct Text {
     pub is_html: bool,
     pub shown: String,
@@ -22,7 +24,7 @@ impl Text {
             None => unlabelled.body(bytes),
         };
         size::check_decoded(decoded.len())?;
-        let is_changed = decoded.as_bytes() != bytes;
+        let is_changed = decoded.as_bytes() != bytes.strip_prefix(BOM).unwrap_or(bytes);
         let is_damaged = is_changed && decoded.contains(char::REPLACEMENT_CHARACTER);
         let shown = String::from_utf8(tidy(part, decoded.as_bytes()))
             .expect("tidying moves only ASCII and whole characters");
@@ -41,7 +43,7 @@ impl Text {
 }
 
 fn tidy(part: &Part, text: &[u8]) -> Vec<u8> {
-    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    let text = text.strip_prefix(BOM).unwrap_or(text);
     // An inline PGP signature covers the lines as they were sent (RFC 3676, 4.6).
     if part.media_type() == "text/plain"
         && part.content_type.is("format", "flowed")

@@ -6,12 +6,28 @@ use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
 use mail_parser::decoders::quoted_printable::quoted_printable_decode_char;
 
-use super::header::{lines, without_line_end};
+use super::header::{Header, is_listed, lines, without_line_end};
 use super::mime::Part;
+use super::parameters::Parameterised;
 use super::{Rejection, quoted, text};
 
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+
+/// Python's `encode_base64` adds its field after the `7bit` that `MIMEText` has written.
+pub fn encoding_of(header: &Header) -> String {
+    let named = header.all("Content-Transfer-Encoding");
+    let named = named.map(|field| Parameterised::parse(Some(field)).value);
+    named
+        .reduce(|first, next| if changes_nothing(&first) { next } else { first })
+        .unwrap_or_default()
+}
+
+/// Hand-written scripts misspell these encodings, or name a charset.
+fn changes_nothing(encoding: &str) -> bool {
+    const NAMES: &str = "7bit 8bit 7-bit 8-bit 7bits 8bits 8bitmime 7 8 none plain utf-8 us-ascii";
+    encoding.is_empty() || is_listed(encoding, NAMES)
+}
 
 pub fn decode<'a>(part: &Part<'a>) -> Result<Cow<'a, [u8]>, Rejection> {
     let damaged = |how| Rejection::malformed(format!("{} {how}", part.description()));
@@ -33,9 +49,7 @@ pub fn decode<'a>(part: &Part<'a>) -> Result<Cow<'a, [u8]>, Rejection> {
         "x-uuencode" | "uuencode" | "x-uue" => {
             uuencode(part.body).map(Cow::from).ok_or_else(|| damaged("is not valid uuencode"))
         }
-        // Hand-written scripts misspell the encodings that change nothing, or name a charset.
-        "" | "7bit" | "8bit" | "7-bit" | "8-bit" | "7bits" | "8bits" | "7" | "8" | "none"
-        | "plain" | "utf-8" | "us-ascii" => Ok(as_lines()),
+        other if changes_nothing(other) => Ok(as_lines()),
         other => Err(Rejection::unsupported(format!(
             "{} has the unknown Content-Transfer-Encoding {}",
             part.description(),
@@ -61,7 +75,7 @@ pub fn base64(encoded: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// RFC 2045, 6.7. A stray `=` stands for itself, as its note advises; mail-parser gives up there.
-fn quoted_printable(encoded: &[u8]) -> Vec<u8> {
+pub fn quoted_printable(encoded: &[u8]) -> Vec<u8> {
     let mut decoded = Vec::with_capacity(encoded.len());
     for line in lines(encoded) {
         let (mut text, line_end) = match line.trim_ascii_end() {

@@ -3,9 +3,10 @@
 //! mail-parser decodes each word alone, which breaks the characters that JavaMail and .NET cut
 //! between two words, so adjacent words are joined here first.
 
-use mail_parser::parsers::MessageStream;
+use super::{charset, transfer};
 
-use super::charset;
+/// Scripts that encode a subject as they would a body leave its question marks as they are.
+const STRAY_QUESTION_MARKS: usize = 8;
 
 pub enum Piece<'a> {
     Plain(&'a str),
@@ -20,16 +21,16 @@ struct Word<'a> {
 }
 
 fn word(text: &str) -> Option<Word<'_>> {
-    let mut sections = text.strip_prefix("=?")?.splitn(4, '?');
-    let (label, encoding, payload) = (sections.next()?, sections.next()?, sections.next()?);
-    if !sections.next()?.starts_with('=') || label.is_empty() || label.contains(' ') {
+    let mut sections = text.strip_prefix("=?")?.splitn(3, '?');
+    let (label, encoding, rest) = (sections.next()?, sections.next()?, sections.next()?);
+    if label.is_empty() || label.contains(' ') {
         return None;
     }
+    let mut marks = rest.match_indices('?').take(1 + STRAY_QUESTION_MARKS);
+    let payload = &rest[..marks.find(|(at, _)| rest[*at..].starts_with("?="))?.0];
     let bytes = match encoding {
-        "b" | "B" => super::transfer::base64(payload.as_bytes())?,
-        "q" | "Q" => {
-            MessageStream::new(format!("{payload}?=").as_bytes()).decode_quoted_printable_word()?
-        }
+        "b" | "B" => transfer::base64(payload.as_bytes())?,
+        "q" | "Q" => transfer::quoted_printable(payload.replace(['_', ' '], "=20").as_bytes()),
         _ => return None,
     };
     let length = label.len() + payload.len() + "=??Q??=".len();

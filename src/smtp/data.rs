@@ -20,13 +20,21 @@ pub struct Decoder {
     state: State,
     bare_lf_ends: bool,
     passed_bare_lf_end: bool,
+    /// After a bare LF, Python's smtplib doubles a dot and curl does not. One single dot there
+    /// shows which kind the client is.
+    stuffs_after_lf: bool,
 }
 
 impl Decoder {
     /// With `bare_lf_ends`, either CRLF around the final dot may be a bare LF, as some UPS and
     /// scanner firmware sends it.
     pub fn new(bare_lf_ends: bool) -> Self {
-        Self { state: State::LineStart { crlf: true }, bare_lf_ends, passed_bare_lf_end: false }
+        Self {
+            state: State::LineStart { crlf: true },
+            bare_lf_ends,
+            passed_bare_lf_end: false,
+            stuffs_after_lf: true,
+        }
     }
 
     /// Whether it met a lone dot that only `bare_lf_ends` would have taken for the end.
@@ -60,8 +68,8 @@ impl Decoder {
                     State::LineStart { crlf: cr }
                 }
                 (State::Dot { crlf }, _) => {
-                    // After a bare LF, Python's smtplib doubles a dot and curl does not.
-                    if !crlf && byte != b'.' {
+                    self.stuffs_after_lf &= crlf || byte == b'.';
+                    if !crlf && !self.stuffs_after_lf {
                         message.push(b'.');
                     }
                     State::InLine { cr: false }
