@@ -116,33 +116,31 @@ impl Shared {
         (me.seen, me.served) = (now, before.served);
         let mut grant = Grant { tickets: Vec::new(), unmet: demand, ready: None };
         let Grant { tickets, unmet, ready } = &mut grant;
-        let wishes = [
-            (&mut unmet.admitted, Endpoint::Send, Pace::AtOnce),
-            (&mut unmet.batches, Endpoint::Batch, Pace::Spread),
-            (&mut unmet.backlog, Endpoint::Send, Pace::Spread),
-        ];
-        for (wanted, endpoint, pace) in wishes.into_iter().filter(|wish| *wish.0 > 0) {
+        let interval = now.since(before.seen).min(ABSENT);
+        for (wanted, endpoint, pace) in unmet.wishes() {
             let lane = endpoint as usize;
+            let take =
+                |ledger: &mut Ledger, id| ledger.take_after(interval, id, endpoint, pace, now);
+            let rivals = self.members.iter().filter(|m| m.waits_for(endpoint, now));
+            let least = rivals.map(|member| member.served[lane]).min();
             let mut turn_ends = u64::MAX;
-            if pace == Pace::Spread {
-                let rivals = self.members.iter().filter(|m| m.waits_for(endpoint, now));
-                if let Some(least) = rivals.map(|member| member.served[lane]).min() {
-                    // Strict turns would hold a large quota to the speed of polling.
-                    turn_ends = least + 1 + (self.ledger.budget(endpoint, now) / 32).min(1024);
+            if let Some(least) = least.filter(|_| pace == Pace::Spread) {
+                // Strict turns would hold the quota to the speed of polling, so a relay may get
+                // ahead by a little of the budget, and by half of what is overdue.
+                let mut trial = self.ledger.clone();
+                let due = (0..*wanted).take_while(|_| take(&mut trial, 0).is_ok()).count() as u64;
+                turn_ends =
+                    least + 1 + (self.ledger.budget(endpoint, now) / 32).min(1024) + due / 2;
+                if !before.waits_for(endpoint, now) {
                     // Time spent idle earns nothing, and time spent alone costs nothing.
-                    let joining = !before.waits_for(endpoint, now);
-                    me.served[lane] =
-                        me.served[lane].clamp(if joining { least } else { 0 }, turn_ends);
+                    me.served[lane] = me.served[lane].clamp(least, turn_ends);
                 }
             }
             while *wanted > 0 {
                 let taken = match me.served[lane] < turn_ends {
-                    true => self.ledger.take(ids.next().unwrap_or_default(), endpoint, pace, now),
+                    true => take(&mut self.ledger, ids.next().unwrap_or_default()),
                     // The peer cannot take its turn before the ledger would allow this one.
-                    false => {
-                        let free = self.ledger.clone().take(0, endpoint, pace, now).err();
-                        Err(free.unwrap_or(now) + TURN)
-                    }
+                    false => Err(take(&mut self.ledger.clone(), 0).err().unwrap_or(now) + TURN),
                 };
                 match taken {
                     Ok(ticket) => tickets.push(ticket),
@@ -159,5 +157,51 @@ impl Shared {
         me.admitted = me.admitted.saturating_sub((demand.admitted - grant.unmet.admitted) as u64);
         self.members.push(me);
         grant
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quota::{Report, Usage};
+
+    /// What each of three relays with endless backlogs sends in ten windows, when Redis takes one
+    /// write each `gap`. In a round, the relays write in any order, as often as they are in `round`.
+    fn shares(quota: u64, window: u64, gap: Duration, round: &[u32]) -> [u64; 3] {
+        let (mut shared, mut now, mut ids) = (Shared::default(), Moment(0), 0..);
+        let (mut rng, mut round) = (fastrand::Rng::with_seed(7), round.to_vec());
+        let (mut sent, mut spent) = ([0; 3], [0; 10]);
+        loop {
+            rng.shuffle(&mut round);
+            for &relay in &round {
+                now = now + gap;
+                let second = now.since(Moment(0)).as_secs();
+                let Some(spent) = spent.get_mut((second / window) as usize) else { return sent };
+                let demand = Demand { backlog: 32, ..Demand::default() };
+                let me = Member::new(relay, String::new(), 1 << 20);
+                for ticket in shared.grant(me, demand, &mut ids, now).tickets {
+                    assert!(*spent < quota, "a 429");
+                    *spent += 1;
+                    sent[relay as usize] += 1;
+                    let state = format!("send;r={};t={}", quota - *spent, window - second % window);
+                    let report = Report::parse([], [state.as_bytes()], None, std::time::UNIX_EPOCH);
+                    shared.ledger.settle(&ticket, &Usage::Accepted(report), now);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_quota_is_used_in_equal_shares_however_seldom_each_relay_gets_to_write() {
+        let paces = [(20, &[0, 1, 2][..]), (120, &[0, 1, 2]), (30, &[0, 0, 0, 0, 1, 1, 1, 1, 2])];
+        for (quota, window) in [(10, 60), (100, 10), (1000, 60)] {
+            for (gap, round) in paces {
+                let sent = shares(quota, window, Duration::from_millis(gap), round);
+                let case = format!("{quota} in {window} s, {gap} ms, {round:?}: {sent:?}");
+                println!("{case}");
+                assert!(sent.iter().sum::<u64>() * 100 >= quota * 10 * 98, "{case}");
+                assert!(sent.iter().all(|sent| sent * 100 >= quota * 10 * 30), "{case}");
+            }
+        }
     }
 }

@@ -166,6 +166,19 @@ impl Ledger {
         pace: Pace,
         now: Moment,
     ) -> Result<Ticket, Moment> {
+        self.take_after(Duration::ZERO, id, endpoint, pace, now)
+    }
+
+    /// As [`Self::take`], for a caller that last had the chance `interval` ago. Its backlog may
+    /// make up for that time.
+    pub fn take_after(
+        &mut self,
+        interval: Duration,
+        id: u64,
+        endpoint: Endpoint,
+        pace: Pace,
+        now: Moment,
+    ) -> Result<Ticket, Moment> {
         self.in_flight.retain(|ticket| now < ticket.left + TICKET_LIFE);
         let lane = &self.lanes[endpoint as usize];
         let mut ready = self.paused_until.max(lane.refused_until.map(|until| until + ROUNDING));
@@ -191,14 +204,14 @@ impl Ledger {
         let ticket = Ticket { id, endpoint, left: now, probe };
         self.in_flight.push(ticket);
         if pace == Pace::Spread {
-            self.pace(endpoint, now);
+            self.pace(endpoint, interval, now);
         }
         Ok(ticket)
     }
 
     /// The window that ends first sets the pace: spreading a daily cap over its day would slow mail
     /// that the cap will never touch.
-    fn pace(&mut self, endpoint: Endpoint, now: Moment) {
+    fn pace(&mut self, endpoint: Endpoint, interval: Duration, now: Moment) {
         let open = self.policies.iter().enumerate().filter_map(|(index, policy)| {
             let window = policy.open(now).filter(|_| policy.governs[endpoint as usize])?;
             Some((window.resets, self.spendable(policy, window.remaining, now), index))
@@ -206,7 +219,7 @@ impl Ledger {
         if let Some((_, budget, index)) = open.min()
             && let Some(window) = &mut self.policies[index].window
         {
-            window.pace(budget, now);
+            window.pace(budget, interval, now);
         }
     }
 

@@ -26,6 +26,18 @@ pub struct Demand {
     pub batches: usize,
 }
 
+impl Demand {
+    /// In the order in which they are served.
+    pub fn wishes(&mut self) -> impl Iterator<Item = (&mut usize, Endpoint, Pace)> {
+        let wishes = [
+            (&mut self.admitted, Endpoint::Send, Pace::AtOnce),
+            (&mut self.batches, Endpoint::Batch, Pace::Spread),
+            (&mut self.backlog, Endpoint::Send, Pace::Spread),
+        ];
+        wishes.into_iter().filter(|wish| *wish.0 > 0)
+    }
+}
+
 /// Where the drain gets its tickets: from its own ledger, or as grants from a shared one.
 pub struct Quota {
     /// While shared, a recent copy, which admission reads without waiting for Redis.

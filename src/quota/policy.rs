@@ -36,11 +36,12 @@ impl Window {
     /// Spreads the `budget` that is left over the rest of the window, ending a second early.
     ///
     /// `t` may be rounded up, and the last request must get there before the reset or its unit
-    /// is lost, so two round trips come off as well.
-    pub fn pace(&mut self, budget: u64, now: Moment) {
-        let left = (self.resets - ROUNDING - 2 * self.round_trip.min(ROUNDING)).since(now);
+    /// is lost, so two round trips come off as well, and the `interval` at which the caller asks.
+    pub fn pace(&mut self, budget: u64, interval: Duration, now: Moment) {
+        let left =
+            (self.resets - ROUNDING - 2 * self.round_trip.min(ROUNDING) - interval).since(now);
         let step = left / u32::try_from(budget.max(1)).unwrap_or(u32::MAX);
-        self.next_backlog = self.next_backlog.max(now - CATCH_UP) + step;
+        self.next_backlog = self.next_backlog.max(now - CATCH_UP.max(interval)) + step;
     }
 }
 
