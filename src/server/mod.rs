@@ -1,5 +1,6 @@
 //! The running relay: wires the parts together, reloads on SIGHUP and shuts down on SIGTERM.
 
+mod destination;
 pub mod front;
 mod intake;
 pub mod logging;
@@ -154,9 +155,15 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     let (pending, messages) = relay
         .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
     info!(path = ?path, messages, pending, api = account.base_url.host_str(), "spool open");
+    destination::check(&path, &account.base_url, messages)?;
+    destination::note(&path, &account.base_url)?;
     let front = Front::bind(config.clone(), path.clone()).await?;
-    let parts =
-        admin::Parts { relay: relay.clone(), spool: path, counters: front.counters(), sandbox };
+    let parts = admin::Parts {
+        relay: relay.clone(),
+        spool: path.clone(),
+        counters: front.counters(),
+        sandbox,
+    };
     let admin = admin::start(parts).await?;
 
     let writer = relay.spawn_writer()?;
@@ -178,7 +185,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             _ = hang_up.recv() => {
-                let fault = reload(&relay, &front, purpose).err().map(|fault| format!("{fault:#}"));
+                let fault = reload(&relay, &front, &path, purpose).err().map(|fault| format!("{fault:#}"));
                 admin.reloaded(fault.clone());
                 match fault {
                     None => info!("configuration reloaded"),
@@ -207,24 +214,35 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     if let Some(cluster) = cluster {
         cluster.leave().await;
     }
+    if count_messages(&relay)? == 0 {
+        let _ = destination::clear(&path);
+    }
     relay.halt("the relay has stopped".into());
     let _ = writer.join();
     info!("stopped");
     Ok(())
 }
 
+fn count_messages(relay: &Relay) -> anyhow::Result<u64> {
+    Ok(relay.inspect(|core, _| Ok(core.spool.tally().load.messages))?)
+}
+
 /// All or nothing.
-fn reload(relay: &Arc<Relay>, front: &Front, purpose: Purpose) -> anyhow::Result<()> {
+fn reload(relay: &Arc<Relay>, front: &Front, spool: &Path, purpose: Purpose) -> anyhow::Result<()> {
     let old = relay.config.load_full();
     let config = match &old.source {
         Some(file) => Arc::new(Config::load(Some(file))?),
         None => old.clone(),
     };
-    let client = match purpose {
-        Purpose::Bird => Some(Client::new(&account(&config)?, config.api.timeout)?),
-        Purpose::Sandbox => None,
-    };
+    let account = (purpose == Purpose::Bird).then(|| account(&config)).transpose()?;
+    let client = account.as_ref().map(|it| Client::new(it, config.api.timeout)).transpose()?;
+    if let Some(Account { base_url, .. }) = &account {
+        destination::check(spool, base_url, count_messages(relay)?)?;
+    }
     front.reload(config.clone())?;
+    if let Some(Err(error)) = account.map(|it| destination::note(spool, &it.base_url)) {
+        warn!(error = format!("{error:#}"), "the spool's destination is not noted");
+    }
     let fixed = [
         ("spool.path", old.spool.path != config.spool.path),
         ("http.address", old.http.address != config.http.address),

@@ -108,6 +108,30 @@ fn a_mistake_in_the_config_does_not_put_a_running_relay_out_of_reach() {
 }
 
 #[test]
+fn mail_that_was_taken_for_bird_does_not_drain_into_a_sandbox() {
+    let (api, bird) = (Sandbox::start(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let real = format!("{NO_VERDICT}base_url = 'https://{}'", bird.local_addr().unwrap());
+    let mut relay = Relay::start(&api, &real);
+    let mark = relay.spool().join("FOR-BIRD");
+    relay.terminate();
+    assert!(!mark.exists(), "an empty spool is free for any use");
+    relay.restart();
+    ask(&relay, "queue pause");
+    submit(&relay, Mail::new("real"));
+
+    relay.reconfigure(NO_VERDICT);
+    relay.hang_up();
+    relay.wait_for_log(&["reload failed", "1 message for Bird"]);
+    relay.terminate();
+    ask(&relay, "queue resume");
+    assert_has(&attempt(&relay, "serve").failure().stderr, &["1 message for Bird", "FOR-BIRD"]);
+    assert_eq!(api.counters().sends, 0);
+    std::fs::remove_file(mark).unwrap();
+    relay.restart();
+    assert_eq!(relay.settle(&api), ["real"]);
+}
+
+#[test]
 fn root_leaves_no_file_of_its_own_in_another_users_spool() {
     const OWNER: &str = "54321";
     let api = Sandbox::start("");

@@ -161,7 +161,7 @@ fn peers(cluster: &Cluster) -> Markup {
             }
             @if !cluster.redis_up { p.quiet { "Redis is unavailable, so the peers are unknown." } } @else {
                 div.scroll { table {
-                    thead { tr { th { "Relay" } th { "Backlog" } th { "Seen" } } }
+                    thead { tr { th { "Relay" } th { "Backlog" } th { "Contact" } } }
                     @for peer in &cluster.peers {
                         tbody { tr { (cell(&peer.name)) td { (figure(peer.backlog)) } td { (peer.presence()) } } }
                     }
