@@ -81,7 +81,9 @@ impl Directory {
             file.write_all(toml::to_string(&label).map_err(io::Error::other)?.as_bytes())?;
             file.as_file().sync_all()?;
             file.persist(path.join(LABEL)).map_err(io::Error::from)?;
-            fs::set_permissions(path, Permissions::from_mode(0o700))?;
+            if is_ours_alone(path)? {
+                fs::set_permissions(path, Permissions::from_mode(0o700))?;
+            }
         }
         make_directory(&path.join(SEGMENTS))?;
         // A relay that was killed may have left a segment whose name is in the page cache alone.
@@ -263,6 +265,17 @@ fn is_from_the_system(error: &io::Error) -> bool {
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Others may depend on the mode of a directory such as /tmp. What the relay puts there is private
+/// in any case.
+fn is_ours_alone(path: &Path) -> io::Result<bool> {
+    const STICKY: u32 = 0o1000;
+    let expected = [LABEL, SEGMENTS, "lock", "sandbox", ".gitkeep", "lost+found"];
+    let names: Vec<_> =
+        fs::read_dir(path)?.map(|file| Ok(file?.file_name())).collect::<io::Result<_>>()?;
+    Ok(fs::metadata(path)?.permissions().mode() & STICKY == 0
+        && names.iter().all(|name| expected.iter().any(|ours| name == ours)))
 }
 
 fn private() -> OpenOptions {

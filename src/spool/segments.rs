@@ -14,8 +14,11 @@ const FULL: u64 = 4 << 20;
 /// A mostly dead segment is rewritten once nothing in it has finished for this long. Sooner would
 /// copy mail that is about to leave anyway.
 const SETTLED: Duration = Duration::from_secs(5);
-/// Sent mail lingers beside waiting mail for about this long at most.
+/// Sent mail lingers beside waiting mail for about this long,
 const LINGER: Duration = Duration::from_secs(3600);
+/// or this long while it is under an eighth of its segment. A slow drain that takes turns among
+/// many flows touches every segment, and would have the whole spool copied each hour.
+const LINGER_IF_LITTLE: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 struct Segment {
@@ -151,7 +154,8 @@ impl Segments {
             }
             let Some((first, latest)) = segment.deaths else { continue };
             let mostly_dead = dead > segment.len / 2 && now.since(latest) >= SETTLED;
-            let due = mostly_dead || now.since(first) >= LINGER;
+            let linger = if dead < segment.len / 8 { LINGER_IF_LITTLE } else { LINGER };
+            let due = mostly_dead || now.since(first) >= linger;
             if *number == self.active {
                 self.retire_active = due || (segment.live_entries == 0 && latest < now);
             } else if due && segment.lent == 0 && !segment.damaged && segment.live_entries > 0 {

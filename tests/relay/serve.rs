@@ -124,3 +124,21 @@ fn logs_hold_no_secret_and_no_body_even_at_debug() {
     }
     assert!(logs.contains(&api.messages()[0].id));
 }
+
+#[test]
+fn the_spool_is_private_and_a_shared_directory_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+    let api = exhausted_api();
+    for shared in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o755)).unwrap();
+        if shared {
+            std::fs::write(dir.path().join("theirs"), "").unwrap();
+        }
+        let relay = Relay::start(&api, &format!("{AWAIT_VERDICT}[spool]\npath = {:?}", dir.path()));
+        relay.send(&Mail::new("private")).expect("452");
+        let open = ["-perm", "/077", "!", "-name", "theirs", "-printf", "%d %m\n"];
+        let open = run(command("find").arg(dir.path()).args(open)).success().stdout;
+        assert_eq!(open, if shared { "0 755\n" } else { "" });
+    }
+}
