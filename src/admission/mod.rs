@@ -15,6 +15,10 @@ use crate::spool::{
     Cause, Ending, Fingerprint, Known, NewMessage, Principal, QueueId, Record, Result, Spool, Tally,
 };
 
+/// An admitted message takes its flow's backlog along, if that is no longer than this. There is
+/// room for more only while Bird names no limit, which may end at any moment.
+const LONGEST_OVERTAKE: u64 = 4096;
+
 /// A converted message as the spool takes it.
 pub fn prepare(converted: Converted, mail_from: String, user: Option<&str>) -> NewMessage {
     let (known, identity) = match &converted.identity {
@@ -162,7 +166,7 @@ fn admit(spool: &mut Spool, message: NewMessage, given: &Circumstances) -> Decis
     };
     let records = spool.keep(message, held, now);
     let id = records[0].id;
-    let admitted = !held && remark.is_none();
+    let admitted = !held && remark.is_none() && turns <= LONGEST_OVERTAKE;
     let first_of_flow = turns == 1;
     while let Some(older) = admitted.then(|| spool.backlog.pop_flow(flow)).flatten() {
         spool.admitted.push(flow, older);

@@ -40,6 +40,8 @@ pub struct Refusal {
     pub reason: String,
     /// What Bird named, each with its item's index if the request was a batch.
     pub targets: Vec<(Option<usize>, Target)>,
+    /// Not in Bird's form: a proxy's, perhaps for an upload that broke off.
+    pub in_transit: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +50,8 @@ pub enum Target {
     Recipient(Field, usize),
     /// A recipient, but not which.
     SomeRecipient,
+    /// The From address, so other mail from it is likely to be refused too.
+    Sender,
     /// The message as a whole.
     Other,
 }
@@ -94,12 +98,14 @@ impl Response {
             (409, "E01004") => Answer::Locked(report.retry_after.unwrap_or(KEY_LOCK)),
             (409, "E01005") => Answer::Conflict(reason()),
             (503, "E01033") => Answer::Unreached(reason()),
-            (403..=405 | 410 | 501, _) if endpoint == Endpoint::Batch => {
+            (402..=405 | 410 | 501, _) if endpoint == Endpoint::Batch => {
                 Answer::NoBatches(reason())
             }
-            (400 | 413 | 422, _) => {
-                Answer::Refused(Refusal { reason: reason(), targets: targets(code, error) })
-            }
+            (400 | 413 | 422, _) => Answer::Refused(Refusal {
+                reason: reason(),
+                targets: targets(code, error),
+                in_transit: code.is_empty(),
+            }),
             (408 | 409 | 425 | 499.., _) => Answer::Ambiguous(reason()),
             (300.., _) => Answer::Account(reason()),
             _ => Answer::Ambiguous(reason()),
@@ -147,13 +153,16 @@ fn tidy(text: &str) -> String {
 fn targets(code: &str, error: &Value) -> Vec<(Option<usize>, Target)> {
     let params = details(error).chain([error]).filter_map(|detail| detail["param"].as_str());
     let mut targets: Vec<_> = params.map(target).collect();
-    if code == "E04011" {
-        if targets.is_empty() {
-            targets.push((None, Target::Other));
-        }
-        for (_, target) in targets.iter_mut().filter(|(_, target)| *target == Target::Other) {
-            *target = Target::SomeRecipient;
-        }
+    let implied = match code {
+        "E04006" => Target::Sender,
+        "E04011" => Target::SomeRecipient,
+        _ => return targets,
+    };
+    if targets.is_empty() {
+        targets.push((None, Target::Other));
+    }
+    for (_, target) in targets.iter_mut().filter(|(_, target)| *target == Target::Other) {
+        *target = implied.clone();
     }
     targets
 }
@@ -177,6 +186,7 @@ fn target(path: &str) -> (Option<usize>, Target) {
         Err(_) => Target::SomeRecipient,
     };
     let target = match name {
+        "from" => Target::Sender,
         "to" => recipient(Field::To),
         "cc" => recipient(Field::Cc),
         "bcc" => recipient(Field::Bcc),

@@ -26,6 +26,8 @@ pub struct Attempt {
     pub(super) records: Vec<Record>,
     /// The doubt from before this attempt.
     pub(super) earlier_doubt: Option<Stamp>,
+    /// When the attempt before this one began, by the wall clock.
+    pub(super) previous: Option<u64>,
     pub(super) look_up: bool,
     pub(super) probe: bool,
     /// The other half of a batch that Bird refused without saying why.
@@ -44,6 +46,10 @@ pub enum Outcome {
 impl Attempt {
     pub(super) fn bytes(&self) -> u64 {
         self.records.iter().map(|record| record.place.size()).sum()
+    }
+
+    pub(super) fn is_new_batch(&self) -> bool {
+        self.ticket.endpoint == Endpoint::Batch && self.earlier_doubt.is_none()
     }
 
     /// Only once the commit that marked the attempt is durable.

@@ -1,6 +1,6 @@
 //! When a batch is worth its unit, what goes into it, and how the bad item in a refused one is found.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tracing::warn;
@@ -9,19 +9,28 @@ use super::{Drain, Scene, line_up, sendable};
 use crate::bird::wire::{MAX_BATCH_ITEMS, MAX_REQUEST_BYTES};
 use crate::clock::Moment;
 use crate::quota::{Endpoint, Ledger};
-use crate::spool::{Cause, Key, Line, Record, Result, Spool};
+use crate::spool::{Cause, Flow, IdempotencyKey, Key, Line, Record, Result, Spool};
 
 /// A batch that is not full waits until the backlog has stopped growing for this long,
 const QUIET: Duration = Duration::from_millis(500);
 /// but no longer than this.
 const LINGER: Duration = Duration::from_secs(5);
 const UNAVAILABLE_FOR: Duration = Duration::from_secs(3600);
+/// No new batch starts while so many are in doubt, which bounds the mail that a broken endpoint holds.
+const IN_DOUBT: usize = 2;
+const BARRED_FLOWS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Batching {
     suspects: VecDeque<Group>,
     /// Ambiguous single sends, which must keep their own key.
     loners: VecDeque<Key>,
+    /// Flows whose sender Bird refused last. Each of their messages would spoil a batch.
+    barred: Vec<Flow>,
+    /// First attempts of batches, which are open but not yet in doubt.
+    pub new_under_way: usize,
+    /// For each open batch, how often it got no clear answer while other mail did.
+    pub strikes: BTreeMap<IdempotencyKey, u32>,
     backlog_had_turn: bool,
     unavailable: Option<(Moment, String)>,
     gathering: Option<Gathering>,
@@ -85,6 +94,16 @@ impl Batching {
         line_up(spool, group.into_iter().flat_map(|group| group.untried))
     }
 
+    pub fn bar(&mut self, flow: Flow) {
+        self.readmit(flow);
+        self.barred.insert(0, flow);
+        self.barred.truncate(BARRED_FLOWS);
+    }
+
+    pub fn readmit(&mut self, flow: Flow) {
+        self.barred.retain(|barred| *barred != flow);
+    }
+
     pub fn give_up(&mut self, reason: String, now: Moment) {
         warn!(reason, "batches are unavailable to this key; falling back to single sends");
         self.unavailable = Some((now + UNAVAILABLE_FOR, reason));
@@ -125,10 +144,15 @@ impl Drain {
         if !scene.config.api.batch || self.batches_unavailable(now).is_some() {
             return false;
         }
+        if scene.spool.open_batches().count() >= self.batching.new_under_way + IN_DOUBT {
+            return false;
+        }
         if self.group_to_halve(ledger).is_some() {
             return true;
         }
-        let size = scene.spool.backlog.len();
+        let backlog = &scene.spool.backlog;
+        let barred: u32 = self.batching.barred.iter().map(|flow| backlog.waiting(*flow)).sum();
+        let size = backlog.len() - barred as usize;
         let singles_suffice = size as u64 <= ledger.budget(Endpoint::Send, now);
         if singles_suffice || size <= exchange_rate(ledger) {
             self.batching.gathering = None;
@@ -161,7 +185,10 @@ impl Drain {
         }
         let (mut members, mut bytes) = (Vec::<Record>::new(), 0);
         while members.len() < MAX_BATCH_ITEMS {
-            let key = half.as_mut().map_or_else(|| scene.spool.backlog.pop(), Iterator::next);
+            let key = match &mut half {
+                Some(half) => half.next(),
+                None => scene.spool.backlog.pop_except(&self.batching.barred),
+            };
             let Some(key) = key else { break };
             let Some(record) = sendable(scene.spool, key)? else { continue };
             if record.doubt.is_some() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::{error, info, warn};
 
-use crate::clock::Moment;
+use crate::clock::{Moment, Stamp};
 
 /// Attempts in a row with no clear answer that count as an outage.
 const PATIENCE: u32 = 3;
@@ -31,6 +31,7 @@ pub struct Trouble {
 pub(super) struct Health {
     pub trouble: Option<Trouble>,
     unclear: u32,
+    last_answer: Option<Stamp>,
     pub probing: bool,
 }
 
@@ -45,11 +46,24 @@ impl Health {
         self.trouble.as_ref().filter(|trouble| self.probing || now < trouble.next_probe)
     }
 
-    pub fn answered(&mut self) {
-        self.unclear = 0;
-        if self.trouble.take().is_some() {
-            info!("Bird is answering again; the drain resumes");
-        }
+    /// Gives whether that ends some trouble.
+    pub fn answered(&mut self, now: Stamp) -> bool {
+        (self.unclear, self.last_answer) = (0, Some(now));
+        self.trouble
+            .take()
+            .inspect(|_| info!("Bird is answering again; the drain resumes"))
+            .is_some()
+    }
+
+    /// Whether Bird is taking other mail than that which has been in doubt since then.
+    pub fn well_since(&self, doubt: Moment) -> bool {
+        self.trouble.is_none() && self.last_answer.is_some_and(|answer| answer.running > doubt)
+    }
+
+    /// Whether Bird has taken other mail since a request's `previous` attempt.
+    pub fn singles_out(&self, previous: Option<u64>) -> bool {
+        let answered = self.last_answer.zip(previous).is_some_and(|(at, then)| at.wall > then);
+        self.trouble.is_none() && answered
     }
 
     pub fn unclear(&mut self, reason: &str, now: Moment, rng: &mut fastrand::Rng) {

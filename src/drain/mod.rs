@@ -3,6 +3,7 @@
 
 mod attempt;
 mod batch;
+mod blame;
 mod health;
 mod outcome;
 mod refusal;
@@ -132,8 +133,11 @@ impl Drain {
         if self.bytes_in_flight >= BYTES_IN_FLIGHT {
             slots = 0;
         }
-        let batch = slots > 0 && (!self.resends.is_empty() || self.batch_is_due(scene));
         let backlog = (scene.spool.backlog.len() + self.batching.set_apart()).min(slots);
+        // A probe puts less mail in doubt if it is a single send.
+        let single_probe = self.health.trouble.is_some() && admitted + backlog > 0;
+        let batch =
+            slots > 0 && !single_probe && (!self.resends.is_empty() || self.batch_is_due(scene));
         Demand { admitted, backlog, batches: batch.into() }
     }
 
@@ -142,18 +146,19 @@ impl Drain {
         loop {
             self.wake = None;
             self.release(scene)?;
-            let demand = self.demand(scene);
-            let wishes = [
-                (demand.admitted, Endpoint::Send, Pace::AtOnce),
-                (demand.batches, Endpoint::Batch, Pace::Spread),
-                (demand.backlog, Endpoint::Send, Pace::Spread),
-            ];
-            let granted =
-                wishes.into_iter().filter(|wish| wish.0 > 0).find_map(|(_, endpoint, pace)| {
-                    let ticket = scene.quota.take(endpoint, pace, scene.now.running);
-                    Some((ticket.map_err(|ready| self.wake_at(ready)).ok()?, pace))
-                });
-            let Some((ticket, pace)) = granted else { return Ok(None) };
+            let granted = self.demand(scene).wishes().find_map(|(_, endpoint, pace)| {
+                let ticket = scene.quota.take(endpoint, pace, scene.now.running);
+                Some((ticket.map_err(|ready| self.wake_at(ready)).ok()?, pace))
+            });
+            let Some((ticket, pace)) = granted else {
+                let budget = scene.quota.ledger.budget(Endpoint::Send, scene.now.running);
+                if scene.spool.admitted.len() as u64 <= budget {
+                    return Ok(None);
+                }
+                // The room that it was admitted to is not there, so it must not go before others.
+                scene.spool.backlog.take_over(&mut scene.spool.admitted);
+                continue;
+            };
             let (records, other_half) = match ticket.endpoint {
                 Endpoint::Send => {
                     (Vec::from_iter(self.next_single(scene.spool, pace)?), Vec::new())
@@ -210,6 +215,7 @@ impl Drain {
             pace,
             records: records.iter().map(|record| scene.spool.lend(record, scene.now)).collect(),
             earlier_doubt,
+            previous: records[0].last_attempt,
             look_up: earlier_doubt
                 .is_some_and(|since| scene.now.at_most_since(since) >= attempt::KEY_TRUSTED_FOR),
             probe: self.health.trouble.is_some(),
@@ -217,6 +223,7 @@ impl Drain {
         };
         self.health.probing |= attempt.probe;
         self.in_flight += 1;
+        self.batching.new_under_way += usize::from(attempt.is_new_batch());
         self.bytes_in_flight += attempt.bytes();
         attempt
     }

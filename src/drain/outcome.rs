@@ -8,12 +8,16 @@ use std::time::Duration;
 use tracing::{debug, error, info, warn};
 
 use super::attempt::{Attempt, Outcome};
+use super::blame::USUAL_WAIT;
 use super::health::{Fault, back_off};
 use super::{Drain, Job, Scene, line_up};
 use crate::bird::{Answer, Response};
 use crate::clock::Stamp;
 use crate::quota::{Endpoint, Pace, Usage};
 use crate::spool::{Cause, Ending, Manifest, QueueId, Record, Result, Unreadable};
+
+/// The time that Bird's list is given to show a send.
+const READS_LAG: Duration = Duration::from_secs(600);
 
 /// What a client that is waiting for Bird's verdict needs to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +49,7 @@ impl Drain {
         outcome: Outcome,
     ) -> Result<Option<(QueueId, Heard)>> {
         self.in_flight -= 1;
+        self.batching.new_under_way -= usize::from(attempt.is_new_batch());
         self.bytes_in_flight -= attempt.bytes();
         self.health.probing &= !attempt.probe;
         for record in &mut attempt.records {
@@ -72,7 +77,7 @@ impl Drain {
                 self.answered(scene, &mut attempt, response, manifests, unchanged)?
             }
             Outcome::Found(bird_id) => {
-                self.health.answered();
+                self.bird_is_well(scene);
                 self.sent(scene, &attempt.records, vec![bird_id], Vec::new())?;
                 Heard::Enough
             }
@@ -83,7 +88,7 @@ impl Drain {
                 }
                 let after = Some(back_off(
                     2,
-                    120,
+                    USUAL_WAIT,
                     attempt.records[0].failed_look_ups.into(),
                     &mut self.rng,
                 ));
@@ -119,7 +124,7 @@ impl Drain {
         for record in attempt.records.iter_mut().filter(|record| record.failed_look_ups > 0) {
             *record = scene.spool.update(record, |record| record.failed_look_ups = 0);
         }
-        let Record { id, part, attempts, .. } = attempt.records[0];
+        let Record { id, part, .. } = attempt.records[0];
         let requests = attempt.records.len();
         let cleared = Again { doubt: None, spent_key: true, ..unchanged };
         // A replayed refusal tells how the first attempt under this key ended, but not how one would
@@ -131,20 +136,29 @@ impl Drain {
             self.again(scene, attempt, cleared);
             return Ok(Heard::Refusal);
         }
-        match response.answer {
+        let answer = match response.answer {
+            // It never met Bird's memory of the key, so it cannot say how the earlier attempt ended.
+            Answer::Refused(refusal)
+                if refusal.in_transit && attempt.earlier_doubt.is_some() && !attempt.look_up =>
+            {
+                Answer::Ambiguous(refusal.reason)
+            }
+            answer => answer,
+        };
+        match answer {
             Answer::Accepted(ids) => {
-                self.health.answered();
+                self.bird_is_well(scene);
                 self.batching.suspect(std::mem::take(&mut attempt.other_half));
                 self.sent(scene, &attempt.records, ids, manifests)?;
             }
             Answer::Refused(refusal) => {
-                self.health.answered();
+                self.bird_is_well(scene);
                 self.refused(scene, attempt, &refusal, &manifests)?;
                 self.again(scene, attempt, cleared);
                 return Ok(Heard::Refusal);
             }
             Answer::Throttled(reason) => {
-                self.health.answered();
+                self.bird_is_well(scene);
                 self.counts.throttled += 1;
                 info!(%id, part, requests, reason, "throttled; waiting for the quota");
                 self.again(scene, attempt, Again { error: Some(&reason), ..unchanged });
@@ -160,10 +174,14 @@ impl Drain {
                 );
             }
             Answer::Ambiguous(reason) => {
-                self.health.unclear(&reason, now, &mut self.rng);
                 self.counts.ambiguous += 1;
                 warn!(%id, part, requests, reason, "no clear answer; will try again under the same key");
-                let after = Some(back_off(1, 120, attempts.saturating_sub(1), &mut self.rng));
+                if self.batch_is_hopeless(scene, attempt) {
+                    warn!(%id, requests, "this batch alone gets no answer; its messages go singly");
+                    self.break_up(scene, attempt, READS_LAG);
+                    return Ok(Heard::Enough);
+                }
+                let after = Some(self.unclear(scene, attempt, &reason));
                 let doubt = attempt.records[0].doubt;
                 self.again(
                     scene,
@@ -183,7 +201,7 @@ impl Drain {
                 );
             }
             Answer::Conflict(reason) => {
-                self.health.answered();
+                self.bird_is_well(scene);
                 for record in &attempt.records {
                     // That key is lost to it, so the operator's retry must take a new one.
                     let record = scene.spool.update(record, |record| record.doubt = None);
@@ -192,21 +210,16 @@ impl Drain {
                 }
             }
             Answer::Account(reason) => {
-                self.health.stall(Fault::Account, &reason, now, &mut self.rng);
+                let (after, error) = (self.denied(scene, attempt, &reason), Some(&*reason));
                 info!(%id, part, requests, reason, "deferred");
-                let again =
-                    Again { spent_key: true, counts: true, error: Some(&reason), ..unchanged };
+                let again = Again { spent_key: true, counts: true, error, after, ..unchanged };
                 self.again(scene, attempt, again);
             }
             Answer::NoBatches(reason) => {
                 self.batching.give_up(reason.clone(), now);
                 if attempt.look_up {
                     // Bird has forgotten the key, so holding the batch together protects nothing.
-                    for record in &attempt.records {
-                        let key = scene.spool.new_key();
-                        scene.spool.update(record, |record| record.leave_batch(key));
-                    }
-                    line_up(scene.spool, attempt.records.iter().map(Record::key))?;
+                    self.break_up(scene, attempt, Duration::ZERO);
                 } else {
                     let after = attempt.earlier_doubt.map(|_| Duration::from_secs(60));
                     self.again(scene, attempt, Again { error: Some(&reason), after, ..unchanged });
@@ -230,6 +243,7 @@ impl Drain {
             let Record { id, part, attempts, batched, .. } = record;
             info!(%id, part, bird_id = %bird_id, attempts, batched, "sent");
             self.counts.sent += 1;
+            self.batching.readmit(record.flow);
             scene.spool.finish(record, manifests.next(), Ending::Sent { bird_id }, scene.now)?;
         }
         Ok(())
@@ -271,6 +285,15 @@ impl Drain {
         }
         self.again(scene, attempt, unchanged);
         Ok(())
+    }
+
+    /// Each member of a batch in doubt is looked for `after` a while, and else goes on its own.
+    fn break_up(&mut self, scene: &mut Scene, attempt: &Attempt, after: Duration) {
+        for record in &attempt.records {
+            let key = scene.spool.new_key();
+            scene.spool.update(record, |record| record.leave_batch(key));
+            self.later.insert((scene.now.running + after, Job::Single(record.key())));
+        }
     }
 
     /// Sends the attempt's records again, and breaks up their batch unless it is in doubt.

@@ -74,7 +74,12 @@ impl Drain {
         let headers = named_headers(manifest, targets) & !record.dropped_headers;
         let named = named_recipients(record, manifest, targets);
         let unnamed = targets.contains(&&Target::SomeRecipient);
-        if targets.contains(&&Target::Other) || (headers == 0 && named.is_empty() && !unnamed) {
+        let sender = targets.contains(&&Target::Sender);
+        if sender {
+            self.batching.bar(record.flow);
+        }
+        let whole = sender || targets.contains(&&Target::Other);
+        if whole || (headers == 0 && named.is_empty() && !unnamed) {
             self.fail(scene, record, Cause::Refused, reason.to_owned())?;
             return Ok(Vec::new());
         }

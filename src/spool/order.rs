@@ -70,16 +70,29 @@ impl Line {
 
     /// The oldest request of the flow whose turn it is.
     pub fn pop(&mut self) -> Option<Key> {
+        self.pop_except(&[])
+    }
+
+    /// Passes over the `barred` flows, which keep their turn.
+    pub fn pop_except(&mut self, barred: &[Flow]) -> Option<Key> {
         loop {
-            let flow = *self.turns.front()?;
+            let turn = self.turns.iter().position(|flow| !barred.contains(flow))?;
+            let flow = self.turns[turn];
             let key = self.pop_flow(flow);
-            self.turns.pop_front();
+            self.turns.remove(turn);
             if !self.idle.remove(&flow) && !self.waiting.is_empty() {
                 self.turns.push_back(flow);
             }
             if key.is_some() {
                 return key;
             }
+        }
+    }
+
+    /// Moves all of `other`'s requests here.
+    pub fn take_over(&mut self, other: &mut Self) {
+        for (flow, key) in std::mem::take(other).waiting {
+            self.push(flow, key);
         }
     }
 

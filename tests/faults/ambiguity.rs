@@ -113,6 +113,17 @@ fn a_timeout_then_401_and_429_across_restarts_keep_the_key() {
 }
 
 #[test]
+fn a_proxys_400_does_not_settle_a_lost_reply() {
+    let api = Sandbox::start("");
+    api.fault(json!({"kind": "drop", "accept": true}));
+    api.fault(json!({"kind": "not_json", "status": 400}));
+    let relay = Relay::start(&api, QUEUEING);
+    relay.send(&Mail::new("once")).expect("250");
+    relay.wait_for_log(&["INFO sent"]);
+    assert_eq!((api.counters().messages, keys(&api)), (1, 1));
+}
+
+#[test]
 fn a_retry_after_a_refusal_that_bird_cached_takes_a_new_key() {
     let api = Sandbox::start("--domain other.example");
     let relay = Relay::start(&api, QUEUEING);

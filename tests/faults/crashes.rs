@@ -65,7 +65,7 @@ fn kill_compaction_at(call: &str, paths: fn(&Path) -> Vec<PathBuf>) {
 
 #[test]
 fn a_compaction_may_be_killed_before_its_copy() {
-    kill_compaction_at("writev", next_segments);
+    kill_compaction_at(WRITES, next_segments);
 }
 
 #[test]

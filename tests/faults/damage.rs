@@ -111,9 +111,10 @@ fn damage_anywhere_in_the_index_loses_nothing() {
     relay.run(&["queue", "pause"]).success();
     relay.restart();
     subjects.extend(submit(&relay, "later", 100, 100));
-    relay.run(&["queue", "resume"]).success();
     api.set(json!({"revoked": 401}));
+    relay.run(&["queue", "resume"]).success();
     relay.terminate();
+    assert_eq!(api.counters().messages, 0);
     reopen(&api);
     let (spool, whole) = (relay.spool(), relay.dir().join("whole"));
     copy(&spool, &whole);

@@ -73,7 +73,7 @@ fn write_sample(sample: &Path) {
     relay.send(&letter("held")).expect("452");
     as_shop(&relay, &keyed()).expect("452");
     relay.run(&["queue", "pause"]).success();
-    eventually("only the hung requests to be open", || listed(&relay, "ambiguous").len() == 4);
+    eventually("only the hung requests to be open", || listed(&relay, "sending").len() == 4);
     // Its commit takes with it all that came before.
     queue(&relay, &letter("waiting too"));
 
@@ -128,7 +128,9 @@ fn open_and_drain(sample: &Path) {
     relay.send(&refused()).expect("554").containing("E04006");
 
     relay.run(&["queue", "resume"]).success();
-    eventually("the queue to drain", || listed(&relay, "waiting,held,ambiguous").is_empty());
+    eventually("the queue to drain", || {
+        listed(&relay, "waiting,held,sending,ambiguous").is_empty()
+    });
     assert_eq!(api.subjects(), [&IN_DOUBT[..], &UNSENT].concat());
     assert_eq!(api.counters().replays, 2);
     api.set(json!({"domains": ["example.com", "unverified.example.com"]}));

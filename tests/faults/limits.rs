@@ -11,7 +11,7 @@ use bird_relay::quota::Endpoint;
 use bird_relay::spool::{Directory, Disk, Purpose};
 
 use crate::damage::with_waiting_mail;
-use crate::support::{KEY, PATIENCE, ms};
+use crate::support::{KEY, PATIENCE, ms, user};
 use crate::*;
 
 /// The kernel refuses this relay more than 150 MiB of heap and stacks, which would abort it.
@@ -54,6 +54,30 @@ fn endless_data_commands_and_nesting_are_refused_under_the_cap() {
     let nested = Mail::new("nested").header("Content-Type", "multipart/mixed; boundary=0");
     smtp.send(&nested.body(&(0..20_000).map(level).collect::<String>())).expect("552 5.3.4");
     assert_eq!(relay.settle(&api), [""; 0]);
+}
+
+/// By the processor time that the relay spends, which a busy machine does not change.
+#[test]
+fn an_unknown_name_takes_as_long_as_a_wrong_password() {
+    let api = Sandbox::start("");
+    let relay = capped(&api, &format!("limits.max_failed_logins = 1000\n{}", user("app", "pw")));
+    relay.smtp().login("app", "pw").expect("235");
+    let ticks = || -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", relay.pid())).unwrap();
+        // utime and stime.
+        stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+    };
+    let mut spent = [0; 2];
+    for _ in 0..40 {
+        for (name, spent) in ["app", "nobody"].into_iter().zip(&mut spent) {
+            let before = ticks();
+            relay.smtp().login(name, "guess").expect("535 5.7.8");
+            *spent += ticks() - before;
+        }
+    }
+    let [wrong, unknown] = spent;
+    println!("clock ticks for 40 logins: {wrong} with a wrong password, {unknown} with no user");
+    assert!(wrong < 2 * unknown && unknown < 2 * wrong);
 }
 
 /// A way to the API for one connection, which uploads at 4 MB a second at most.

@@ -10,6 +10,7 @@ mod damage;
 mod format;
 mod limits;
 mod notices;
+mod outages;
 mod recover;
 mod room;
 mod rounds;
@@ -25,6 +26,9 @@ use support::{Mail, Relay, Sandbox, eventually};
 
 /// Every message is told 250 at once, whatever Bird and the quota say.
 const QUEUEING: &str = "[[listener]]\non_exhausted = 'queue'\n[api]\nverdict_wait = '0s'\n";
+
+/// For strace: every call that writes to a file.
+const WRITES: &str = "write,writev,pwrite64,pwritev,pwritev2";
 
 /// An API that takes nothing, and leaves no doubt about that, until [`reopen`].
 fn closed_api() -> Sandbox {

@@ -34,7 +34,7 @@ fn waiting_mail_is_sent_failures_stay_and_what_may_have_gone_is_parked() {
     let held = Mail::new("held");
     relay.send(&held).expect("452").containing("; kept as");
     relay.run(&["queue", "pause"]).success();
-    eventually("one request under way", || listed(&relay, "ambiguous").len() == 1);
+    eventually("one request under way", || listed(&relay, "sending").len() == 1);
     // Its commit takes with it all that came before.
     relay.send(&Mail::new("waiting too")).expect("250");
 

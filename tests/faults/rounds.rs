@@ -156,7 +156,7 @@ impl Site {
         self.relay.kill();
         self.api.set(json!({"quota": 0, "batch_quota": 0}));
         let (call, paths) = match fastrand::u8(..3) {
-            0 => ("writev", next_segments(&self.spool)),
+            0 => (WRITES, next_segments(&self.spool)),
             1 => ("fdatasync", next_segments(&self.spool)),
             _ => ("unlink", segments(&self.spool)),
         };

@@ -13,10 +13,11 @@ struct Trace {
 
 /// Each sync is slowed, so that whatever does not wait for it overtakes it.
 fn start_traced(relay: &mut Relay) {
-    let calls = "trace=write,writev,pwrite64,sendto,recvfrom,fsync,fdatasync,openat,/^(mkdir|rename|unlink)";
+    let calls =
+        format!("trace={WRITES},sendto,recvfrom,fsync,fdatasync,openat,/^(mkdir|rename|unlink)");
     let slow = "inject=fsync,fdatasync:delay_enter=10ms";
     let strace = ["strace", "-f", "-y", "-xx", "-s", "1000000", "-o", "trace"];
-    relay.set_wrapper(&[&strace[..], &["-e", calls, "-e", slow]].concat());
+    relay.set_wrapper(&[&strace[..], &["-e", &calls, "-e", slow]].concat());
     relay.restart();
 }
 
@@ -43,6 +44,7 @@ impl Trace {
     }
 
     /// Between two lines, `mark` went to a segment, which was synced, and then likewise to sled.
+    /// In the other order, a power cut could leave sled pointing at bytes that are not there.
     #[track_caller]
     fn assert_committed(&self, mark: &[u8], from: usize, to: usize) {
         let folder = self.spool.join("segments");
@@ -54,7 +56,10 @@ impl Trace {
             call.writes() && call.file == self.db() && call.holds(mark)
         });
         self.sync(&self.db(), indexed.ended, to);
-        let created = self.between(0, to, "open", |call| call.target() == append.file);
+        // The segment's name is durable too, however long ago it was made.
+        let created = self.between(0, to, "creation", |call| {
+            call.may_create && call.target().file_name() == append.file.file_name()
+        });
         self.sync(&folder, created.ended, indexed.began);
     }
 
@@ -182,7 +187,7 @@ fn a_write_or_sync_that_fails_acknowledges_nothing_and_stops_the_relay() {
     let api = closed_api();
     let mut relay = Relay::start(&api, QUEUEING);
     let kept = submit(&relay, "kept", 3, 100);
-    for (call, error) in [("writev", "ENOSPC"), ("writev", "EIO"), ("fdatasync", "EIO")] {
+    for (call, error) in [(WRITES, "ENOSPC"), (WRITES, "EIO"), ("fdatasync", "EIO")] {
         let paths = next_segments(&relay.spool());
         inject(&mut relay, call, &format!("error={error}"), &paths);
         relay.restart();

@@ -54,7 +54,7 @@ impl Call {
     }
 
     pub fn writes(&self) -> bool {
-        ["write", "writev", "pwrite64", "sendto"].contains(&self.name.as_str())
+        crate::WRITES.split(',').chain(["sendto"]).any(|name| name == self.name)
     }
 
     pub fn syncs(&self, file: &Path) -> bool {

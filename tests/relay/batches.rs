@@ -45,7 +45,9 @@ fn a_backlog_goes_in_full_batches_and_admitted_mail_singly() {
     sizes.sort_unstable();
     assert_eq!(sizes[1..], [100, 100]);
     assert_eq!(settle(&mut relay, &api, 250), numbered(250));
-    assert!(!api.messages().last().unwrap().batch);
+    relay.restart();
+    relay.send(&Mail::new("admitted")).expect("250");
+    assert!(!api.wait_for(251).last().unwrap().batch);
 }
 
 #[test]

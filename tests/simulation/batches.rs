@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use crate::bird::{Bird, Mood, REFUSED_RECIPIENT};
+use crate::bird::{Bird, Mood, REFUSED_DOMAIN, REFUSED_RECIPIENT};
 use crate::client::Mail;
 use crate::limiter::Windows;
 use crate::pacing::{bulk, with_backlog};
 use crate::{HOUR, MINUTE, in_virtual_time};
 
-fn smallest_plan(rng: &mut Rng, mood: impl FnOnce(&mut Mood)) -> Bird {
+pub fn smallest_plan(rng: &mut Rng, mood: impl FnOnce(&mut Mood)) -> Bird {
     let bird = Bird::new([10, 5], Windows::any(rng), rng.fork());
     mood(&mut bird.state().mood);
     bird
@@ -64,6 +64,19 @@ fn with_many_bad_recipients_batches_are_still_no_slower_than_single_sends() {
         println!("one bad in {every}, index given: {}: {times:.1} times", !no_index);
         // Single sends themselves lose a second or two between windows.
         assert!(times >= 0.95);
+    }
+}
+
+#[test]
+fn an_unverified_sender_does_not_spoil_the_others_batches() {
+    for no_index in [false, true] {
+        let mut mails = bulk(2100);
+        for mail in mails.iter_mut().step_by(21) {
+            mail.from = format!("new{REFUSED_DOMAIN}");
+        }
+        let times = speed_up(mails, &mut Rng::with_seed(5), |mood| mood.no_index = no_index);
+        println!("beside an unverified sender, index given: {}: {times:.1} times", !no_index);
+        assert!(times >= 15.0);
     }
 }
 

@@ -32,6 +32,8 @@ pub enum Mishap {
     /// It takes effect and holds its key for longer than the relay waits.
     Slow,
     Status(u16, &'static str),
+    /// A proxy refuses it, so it never meets Bird's memory of its key.
+    Foreign(u16),
     /// 429, with quota left.
     Abuse,
 }
@@ -41,6 +43,8 @@ pub enum Mishap {
 pub struct Mood {
     /// Each with its chance.
     pub mishaps: Vec<(Mishap, f64)>,
+    /// Always befalls a request whose body has this text. `{"messages"` stands for every batch.
+    pub cursed: Option<(&'static str, Mishap)>,
     /// The longest trip in each direction.
     pub latency: Duration,
     pub no_headers: bool,
@@ -123,7 +127,9 @@ impl Bird {
     }
 
     async fn exchange(self, endpoint: Endpoint, key: String, body: Vec<u8>) -> Response {
-        let mishap = self.state().mishap();
+        let cursed = self.state().mood.cursed;
+        let cursed = cursed.filter(|(text, _)| String::from_utf8_lossy(&body).contains(text));
+        let mishap = cursed.map(|(_, mishap)| mishap).or_else(|| self.state().mishap());
         self.trip().await;
         let response = self.state().serve(endpoint, key, body, mishap, self.now());
         self.trip().await;
@@ -201,6 +207,9 @@ impl State {
         };
         match mishap {
             Some(Mishap::Unreachable | Mishap::Swallowed) => return Response::unreached("refused"),
+            Some(Mishap::Foreign(status)) => {
+                return Response::read(endpoint, status, false, Report::default(), b"<p>");
+            }
             Some(Mishap::Status(status @ (401 | 500..), code)) => return unmetered(status, code),
             _ if endpoint == Endpoint::Batch && self.mood.no_batches => return unmetered(404, ""),
             _ => {}

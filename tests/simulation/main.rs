@@ -8,6 +8,7 @@ mod batches;
 mod bird;
 mod chaos;
 mod client;
+mod curses;
 mod disk;
 mod fields;
 mod limiter;

@@ -9,7 +9,7 @@ use bird_relay::config::{Config, OnExhausted};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use crate::bird::Bird;
+use crate::bird::{Bird, Mood};
 use crate::client::{Mail, submit};
 use crate::limiter::Windows;
 use crate::site::Site;
@@ -96,6 +96,25 @@ fn a_quiet_sender_leaves_at_once_beside_a_backlog() {
         let state = site.bird.state();
         let sent = state.deliveries.iter().find(|d| d.request["subject"] == mail.subject).unwrap();
         assert!(sent.at - at < Duration::from_millis(250), "{:?}", sent.at - at);
+    });
+}
+
+#[test]
+fn mail_that_was_admitted_while_the_headers_were_missing_does_not_shut_others_out() {
+    for_seeds(10, async |rng| {
+        let bird = Bird::new([100, 5], Windows::any(rng), rng.fork());
+        bird.state().mood.no_headers = true;
+        let site = with_backlog(bird, false, bulk(1), rng).await;
+        sleep(Duration::from_secs(1)).await;
+        site.bird.state().mood.latency = Duration::from_secs(10);
+        let mails = bulk(1000);
+        let tries = mails[1..].iter().map(|mail| verdict(&site, mail, OnExhausted::Hold));
+        assert!(futures_util::future::join_all(tries).await.iter().all(Verdict::is_250));
+        site.bird.state().mood = Mood::default();
+        while site.bird.state().deliveries.len() < 230 {
+            sleep(Duration::from_millis(100)).await;
+        }
+        assert!(verdict(&site, &Mail::plain(9999, "login"), OnExhausted::Hold).await.is_250());
     });
 }
 

@@ -1,0 +1,108 @@
+//! Answers that cling to one message or to one endpoint, while Bird is well for all else.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bird_relay::config::OnExhausted;
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use crate::batches::smallest_plan;
+use crate::bird::Mishap;
+use crate::client::{Mail, submit};
+use crate::pacing::{bulk, with_backlog};
+use crate::site::Site;
+use crate::{HOUR, MINUTE, in_virtual_time};
+
+const CURSED: &str = "cursed@mail.org";
+const ANY_BATCH: &str = r#"{"messages""#;
+
+/// `count` messages of one flow, of which those at `cursed` are to [`CURSED`].
+async fn site(
+    batch: bool,
+    count: u64,
+    cursed: &[usize],
+    curse: (&'static str, Mishap),
+) -> Arc<Site> {
+    let (rng, mut mails) = (&mut Rng::with_seed(1), bulk(count));
+    cursed.iter().for_each(|index| mails[*index].visible = vec![CURSED.into()]);
+    with_backlog(smallest_plan(rng, |mood| mood.cursed = Some(curse)), batch, mails, rng).await
+}
+
+/// How many messages Bird has, none of them twice.
+fn arrived(site: &Site) -> usize {
+    let deliveries = &site.bird.state().deliveries;
+    let subjects: BTreeSet<_> = deliveries.iter().map(|d| d.request["subject"].as_str()).collect();
+    assert_eq!(subjects.len(), deliveries.len());
+    subjects.len()
+}
+
+/// A message every five minutes, as on any site. Gives how many.
+async fn trickle(site: &Site, span: Duration) -> usize {
+    let count = span.div_duration_f64(5 * MINUTE) as usize;
+    for number in 0..count {
+        submit(site, &Mail::plain(100_000 + number, "app"), OnExhausted::Queue).await.unwrap();
+        sleep(5 * MINUTE).await;
+    }
+    count
+}
+
+#[test]
+fn a_message_that_always_gets_the_same_answer_holds_up_no_other() {
+    for mishap in [Mishap::Foreign(403), Mishap::Status(403, ""), Mishap::Status(500, "")] {
+        in_virtual_time(async {
+            let site = site(false, 200, &[0, 1, 50], (CURSED, mishap)).await;
+            sleep(26 * MINUTE).await;
+            assert_eq!(arrived(&site), 197, "{mishap:?}");
+            site.bird.state().mood.cursed = None;
+            site.drained(HOUR).await;
+            assert_eq!(arrived(&site), 200);
+        });
+    }
+}
+
+#[test]
+fn a_batch_endpoint_that_fails_stops_no_single_send_and_holds_little_mail() {
+    for (mishap, held) in [(Mishap::Foreign(502), 200), (Mishap::Status(402, ""), 0)] {
+        in_virtual_time(async {
+            let site = site(true, 600, &[], (ANY_BATCH, mishap)).await;
+            sleep(65 * MINUTE).await;
+            assert_eq!(arrived(&site), 600 - held, "{mishap:?}");
+            let more = trickle(&site, 5 * HOUR).await;
+            assert_eq!(arrived(&site), 600 + more, "{mishap:?}");
+        });
+    }
+}
+
+#[test]
+fn a_batch_that_one_item_spoils_with_a_500_is_broken_up_in_the_end() {
+    in_virtual_time(async {
+        let site = site(true, 1000, &[500], (CURSED, Mishap::Status(500, ""))).await;
+        let more = trickle(&site, 2 * HOUR).await;
+        assert_eq!(arrived(&site), 900 + more);
+        sleep(HOUR).await;
+        site.bird.state().mood.no_reads = true;
+        for number in 0..36 {
+            submit(&site, &Mail::plain(number + 5000, "app"), OnExhausted::Queue).await.unwrap();
+            sleep(5 * MINUTE).await;
+        }
+        assert_eq!(arrived(&site), 999 + more + 36);
+    });
+}
+
+#[test]
+fn a_proxys_refusal_does_not_settle_a_lost_reply() {
+    for (batch, status) in [(false, 400), (false, 422), (true, 400), (true, 413)] {
+        in_virtual_time(async {
+            let text = if batch { ANY_BATCH } else { CURSED };
+            let site = site(batch, 300, &[20], (text, Mishap::Garbled)).await;
+            sleep(5 * MINUTE).await;
+            site.bird.state().mood.cursed = Some((text, Mishap::Foreign(status)));
+            sleep(HOUR).await;
+            site.bird.state().mood.cursed = None;
+            site.drained(HOUR).await;
+            assert_eq!((arrived(&site), site.spooled().len()), (300, 0));
+        });
+    }
+}
