@@ -60,7 +60,8 @@ impl<'a> Command<'a> {
                 Self::Auth { mechanism, initial_response: (!rest.is_empty()).then_some(rest) }
             }
             b"GET" | b"HEAD" | b"POST" | b"PUT" | b"OPTIONS" | b"CONNECT" | b"HOST:" => Self::Http,
-            b"PROXY" => Self::Proxy,
+            // Version 2 begins with two empty lines, and then one with a NUL.
+            b"PROXY" | b"\0" => Self::Proxy,
             b"EXPN" | b"ETRN" | b"TURN" | b"BDAT" => {
                 return Err(code::NOT_IMPLEMENTED.reply("command not implemented"));
             }

@@ -89,6 +89,13 @@ fn a_header_from_anyone_else_is_not_believed() {
 }
 
 #[test]
+fn a_binary_header_from_anyone_else_is_named_in_the_log() {
+    let (_api, relay) = start("[[listener]]\nproxy_from = ['192.0.2.9']");
+    let _smtp = after(relay.address(), v2(1, [10, 1, 2, 3]));
+    relay.wait_for_log(&["not in this listener's proxy_from"]);
+}
+
+#[test]
 fn connections_are_counted_by_proxied_address_and_ipv6_by_network() {
     let (_api, relay) =
         start(&format!("[limits]\nmax_connections_per_address = 1\n{BEHIND_PROXY}"));
