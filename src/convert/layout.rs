@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use super::attachment::File;
-use super::charset::Unlabelled;
+use super::charset::{self, Unlabelled};
 use super::locations::Page;
 use super::mime::{Part, bare_id};
 use super::text::Text;
@@ -198,8 +198,13 @@ impl<'p> Walk<'p, '_> {
         let text = Text::read(part, &bytes, self.unlabelled)?;
         self.text_bytes += text.shown.len();
         size::check_attached(self.text_bytes)?;
+        let label = part.content_type.token("charset");
+        if let Some(label) = label.as_deref().filter(|label| charset::is_unsupported(label)) {
+            let label = quoted(label);
+            self.changes
+                .note(format!("a text in the unknown charset {label} is read as unlabelled"));
+        }
         if text.is_damaged {
-            let label = part.content_type.token("charset");
             self.changes.note(format!(
                 "a text has bytes that are not in its charset ({}): they are replaced, and the \
                  original is attached; a listener's `charset` says how to read unlabelled text",
