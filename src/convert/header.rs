@@ -10,7 +10,8 @@ pub const MAX_HEADER_BYTES: usize = 1 << 20;
 /// Names that mark a line as a field even where no empty line follows to prove it.
 const KNOWN_NAMES: &str = "from to cc bcc subject date message-id mime-version reply-to sender \
     received return-path references importance priority precedence auto-submitted user-agent \
-    organization dkim-signature";
+    organization dkim-signature sensitivity feedback-id in-reply-to errors-to delivered-to \
+    envelope-to apparently-to disposition-notification-to return-receipt-to mail-followup-to";
 /// Those of them that a report or a log may also start a line with.
 const EVERYDAY_NAMES: &str = "date sender received importance priority organization";
 const KNOWN_PREFIXES: [&str; 5] = ["x-", "content-", "list-", "resent-", "thread-"];
@@ -38,6 +39,10 @@ impl<'a> Header<'a> {
         for line in lines(data) {
             if is_empty_line(line) {
                 separator = Some(line.len());
+                break;
+            }
+            // Every line of a calendar or a vCard has the form of a field.
+            if line.starts_with(b"BEGIN:V") {
                 break;
             }
             if let (Some(field), [b' ' | b'\t', ..]) = (fields.last_mut(), line) {
@@ -87,7 +92,9 @@ impl<'a> Header<'a> {
     /// A script's header that is indented, or comes after an empty line, is text by the rules. Its
     /// Bcc line would then be shown to everyone, in the body or as the end of another field.
     pub fn check_hides_bcc(&self, body: &[u8]) -> Result<(), Rejection> {
-        let shown = self.fields.iter().filter(|f| is_listed(f.name, "from reply-to to cc subject"));
+        // Not every field: a DKIM signature lists names with colons between them.
+        const SHOWN: &str = "from reply-to to cc subject date message-id";
+        let shown = self.fields.iter().filter(|field| is_listed(field.name, SHOWN));
         let folded = shown.flat_map(|field| lines(field.value).skip(1));
         let start = if self.fields.is_empty() { body.trim_ascii_start() } else { &[] };
         let paragraph = lines(start).take_while(|line| !line.trim_ascii().is_empty());
@@ -163,10 +170,7 @@ fn is_empty_line(line: &[u8]) -> bool {
 }
 
 fn is_known(name: &str) -> bool {
-    KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix))
-        || is_listed(name, KNOWN_NAMES)
-        // In-Reply-To and the like. Envelope-To and Apparently-To name blind recipients.
-        || name.rsplit_once('-').is_some_and(|(_, last)| last.eq_ignore_ascii_case("to"))
+    KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix)) || is_listed(name, KNOWN_NAMES)
 }
 
 /// The index from which the fields could as well be lines of text, such as `Error: disk full`.
