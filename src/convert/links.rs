@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use mail_parser::decoders::html::html_to_text;
 use percent_encoding::percent_decode;
 
 use super::attachment::File;
@@ -45,7 +46,8 @@ impl Targets {
     }
 
     pub fn file(&self, link: &[u8]) -> Option<usize> {
-        let unescaped = String::from_utf8_lossy(link).replace("&amp;", "&").replace("&#64;", "@");
+        // Templates write `@` and `+` as character references.
+        let unescaped = html_to_text(&String::from_utf8_lossy(link));
         let decoded: Vec<u8> = percent_decode(unescaped.as_bytes()).collect();
         let spellings = [link, &decoded, &decoded.to_ascii_lowercase()];
         spellings.into_iter().find_map(|spelling| self.0.get(spelling).copied())

@@ -18,7 +18,11 @@ pub struct Parameterised {
 impl Parameterised {
     pub fn parse(raw: Option<&[u8]>) -> Self {
         let Some(raw) = raw else { return Self::default() };
-        let field = unfold(raw);
+        let mut field = unfold(raw);
+        // Python's old API encodes the whole field if a file name in it is not ASCII.
+        if field.starts_with(b"=?") {
+            field = words::decode(&String::from_utf8_lossy(&field)).into_bytes().into();
+        }
         let mut rest = &field[..];
         // Hand-written fields have a comma or a colon for the semicolon, or no value at all.
         let value = take_until(&mut rest, b"; \t(,:=");
