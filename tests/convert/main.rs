@@ -11,4 +11,5 @@ mod headers;
 mod limits;
 mod locations;
 mod property;
+mod scripts;
 mod submission;
