@@ -69,8 +69,7 @@ fn figures(status: &Status) -> Markup {
         Some(_) if status.uses_batches() => "at the quota's pace, with batches".into(),
         Some(_) => "at the quota's pace".into(),
     };
-    let room =
-        format!("of {}; {} free on disk", ByteSize(spool.max_bytes), ByteSize(spool.free_bytes));
+    let room = format!("of {}; {} free", ByteSize(spool.max_bytes), ByteSize(spool.free_bytes));
     html! {
         dl.figures {
             (tile("Waiting", figure(queue.pending), oldest.map_or("nothing to send".into(), |age| format!("the oldest for {age}"))))
@@ -123,8 +122,8 @@ fn mail(
             @if entries.is_empty() { p.quiet { "Nothing is waiting." } } @else {
                 div.scroll { table {
                     thead { tr {
-                        th.id { "Id" } th.narrow { "State" } th.narrow { "Age" }
-                        th { "From" } th { "To" } th.wide { "Subject" }
+                        th.id { "Id" } th.state { "State" } th.narrow { "Age" }
+                        th { "From" } th { "To" } th.subject { "Subject" }
                     } }
                     @for entry in entries { (row(entry)) }
                 } }
