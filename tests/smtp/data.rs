@@ -73,3 +73,20 @@ fn a_message_too_large_for_memory_arrives_whole() {
     smtp.command(".").expect("250");
     assert!(api.wait_for(1)[0].attachment("data.bin") == Some(vec![0; 57 * 40_000]));
 }
+
+#[test]
+fn after_a_bare_lf_dots_count_as_stuffed_until_a_single_one_shows_otherwise() {
+    let (api, relay) = start("");
+    let mut smtp = relay.smtp();
+    for (subject, wire, lines) in [
+        ("single first", "x\n.a\n..b\r\n..c", ["x", ".a", "..b", ".c"]),
+        ("doubled", "x\n..a\n...b\r\n..c", ["x", ".a", "..b", ".c"]),
+        ("doubled first", "x\n..a\n.b\n..c", ["x", ".a", ".b", "..c"]),
+        ("single after CRLF", "x\r\n.a\n..b\n..c", ["x", "a", ".b", ".c"]),
+    ] {
+        begin_data(&mut smtp);
+        smtp.write(format!("Subject: {subject}\r\n\r\n{wire}\r\n.\r\n"));
+        smtp.reply().expect("250");
+        assert_eq!(Vec::from_iter(api.wait_for_subject(subject).text().lines()), lines);
+    }
+}
