@@ -50,8 +50,16 @@ pub struct Desk {
     pub purpose: Purpose,
     /// Absent if the relay is stopped.
     pub started: Option<Moment>,
-    /// Why the last reload changed nothing.
-    pub reload_fault: Mutex<Option<String>>,
+    pub reloads: Mutex<Reloads>,
+}
+
+/// What reloads have left undone.
+#[derive(Clone, Default)]
+pub struct Reloads {
+    /// Why the last one changed nothing.
+    pub fault: Option<String>,
+    /// The changes since the start that only a restart applies.
+    pub restart_for: Vec<String>,
 }
 
 fn json(value: impl Serialize) -> anyhow::Result<String> {

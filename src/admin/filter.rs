@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, State};
@@ -16,8 +18,8 @@ const NULL_SENDER: &str = "<>";
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only mail in this state; separate several with commas
-    #[arg(long, value_delimiter = ',', ignore_case = true)]
-    pub state: Vec<State>,
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = Wanted::parser())]
+    pub state: Vec<Wanted>,
     /// Only mail with this From or envelope sender: an address, a domain, a pattern with *, or <> for bounces
     #[arg(long, visible_alias = "sender", value_name = "ADDRESS")]
     pub from: Option<Pattern>,
@@ -37,11 +39,36 @@ pub struct Filter {
     pub known_as: Option<String>,
 }
 
+/// A value of `--state`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Wanted {
+    All,
+    Only(State),
+}
+
+impl Wanted {
+    fn parser() -> impl TypedValueParser<Value = Self> {
+        let all = PossibleValue::new("all").help("Any of these: the queue and its history");
+        let states = State::value_variants().iter().filter_map(State::to_possible_value);
+        PossibleValuesParser::new(states.chain([all]))
+            .map(|name| State::from_str(&name, true).map_or(Self::All, Self::Only))
+    }
+}
+
 impl Filter {
+    /// Whether `--state` names a state of the history, if `finished`, or else one of the queue.
+    pub fn names_state(&self, finished: bool) -> bool {
+        self.state.iter().any(|wanted| match wanted {
+            Wanted::All => true,
+            Wanted::Only(state) => state.is_finished() == finished,
+        })
+    }
+
     /// The conditions that need no envelope, and so no disk.
     pub(super) fn admits(&self, id: QueueId, state: State, wall: u64) -> bool {
         let age = Duration::from_millis(wall.saturating_sub(id.accepted()));
-        (self.state.is_empty() || self.state.contains(&state))
+        let fits = |wanted: &Wanted| [Wanted::All, Wanted::Only(state)].contains(wanted);
+        (self.state.is_empty() || self.state.iter().any(fits))
             && self.older_than.is_none_or(|least| age >= least)
             && self.newer_than.is_none_or(|most| age < most)
     }
@@ -73,7 +100,13 @@ impl FromStr for Pattern {
         if text.trim() == NULL_SENDER {
             return Ok(Self(NULL_SENDER.into()));
         }
+        // As copied from a header: `Shop <shop@example.com>`.
+        let named = text.trim().strip_suffix('>').and_then(|text| text.split_once('<'));
+        let text = named.map_or(text, |(_, address)| address);
         let text = text.trim().trim_matches(['<', '>']).to_lowercase();
+        if !text.contains('"') && text.contains([' ', ',', '<', '>']) {
+            return Err("expected one address, domain or pattern");
+        }
         let (local, domain) = match text.rsplit_once('@') {
             Some((local, domain)) if !domain.is_empty() => (local, domain),
             None if text.contains('*') => return Ok(Self(text)),

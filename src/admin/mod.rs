@@ -24,7 +24,7 @@ use crate::relay::Relay;
 use crate::sandbox::Sandbox;
 use crate::server::front::Counters;
 use crate::spool::Purpose;
-use control::Desk;
+use control::{Desk, Reloads};
 use http::{Phase, Site};
 
 pub struct Parts {
@@ -47,7 +47,7 @@ pub async fn start(Parts { relay, spool, counters, sandbox }: Parts) -> anyhow::
         purpose: if sandbox.is_some() { Purpose::Sandbox } else { Purpose::Bird },
         path: spool,
         relay,
-        reload_fault: Mutex::default(),
+        reloads: Mutex::default(),
     });
     control::listen(desk.clone())
         .with_context(|| format!("cannot make the control socket in {}", desk.path.display()))?;
@@ -80,8 +80,13 @@ impl Admin {
         self.enter(Phase::Stopping);
     }
 
-    pub fn reloaded(&self, fault: Option<String>) {
-        *self.desk.reload_fault.lock() = fault;
+    /// `restart_for` are the changes since the start that only a restart applies.
+    pub fn reloaded(&self, restart_for: Vec<String>) {
+        *self.desk.reloads.lock() = Reloads { fault: None, restart_for };
+    }
+
+    pub fn reload_failed(&self, fault: String) {
+        self.desk.reloads.lock().fault = Some(fault);
     }
 
     fn enter(&self, phase: Phase) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::entry::{Entry, State};
-use super::filter::Filter;
+use super::filter::{Filter, Wanted};
 use crate::relay::{Core, Halted, Relay};
 use crate::spool::{self, Ending, Key, Manifest, Obstacle, QueueId, Record};
 
@@ -46,6 +46,8 @@ pub struct Changed {
     pub changed: u64,
     /// Of those changed.
     pub maybe_sent: u64,
+    /// Of those changed: still to be sent, and its client was told 452 and has not yet retried.
+    pub held: u64,
     /// Left alone: being sent, or in a batch whose outcome is open.
     pub busy: u64,
 }
@@ -81,7 +83,7 @@ fn records(
     filter: &Filter,
     cursor: Option<Cursor>,
 ) -> Result<(Page<Vec<(Record, State)>>, u64), Halted> {
-    let is_stuck = |state: &State| matches!(state, State::Failed | State::Parked);
+    let is_stuck = |it: &Wanted| matches!(it, Wanted::Only(State::Failed | State::Parked));
     let only_stuck = !filter.state.is_empty() && filter.state.iter().all(is_stuck);
     let read = |Core { spool, .. }: &Core, from| {
         let records = match filter.id {
@@ -226,6 +228,8 @@ pub(super) fn change(
                     counts.changed += 1;
                     counts.maybe_sent +=
                         u64::from(record.doubt.is_some() || state == State::Parked);
+                    counts.held +=
+                        u64::from(record.held && !record.absorbed && record.failure.is_none());
                     if action == Action::Delete {
                         info!(%id, part, "deleted by the operator");
                         spool.finish(&record, manifest, Ending::Deleted, now)?;

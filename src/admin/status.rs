@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::control::Desk;
+use super::control::{Desk, Reloads};
 use super::forecast::Forecast;
 use crate::admission::{below_floor, over_limit};
 use crate::clock::{Moment, Stamp, timestamp};
@@ -26,6 +27,11 @@ pub struct Status {
     pub uptime_seconds: Option<u64>,
     /// Why the last SIGHUP changed nothing.
     pub reload_fault: Option<String>,
+    /// The reloaded changes that only a restart applies.
+    pub restart_for: Vec<String>,
+    /// The file that the asking command was given, for the commands that are suggested to it.
+    #[serde(skip)]
+    pub config_file: Option<PathBuf>,
     pub drain: Drain,
     pub quota: Vec<Policy>,
     pub queue: Queue,
@@ -153,7 +159,7 @@ impl Status {
 
     pub(super) fn take(desk: &Desk) -> Result<Self, Halted> {
         let &Desk { ref relay, ref path, purpose, started, .. } = desk;
-        let reload_fault = desk.reload_fault.lock().clone();
+        let Reloads { fault: reload_fault, restart_for } = desk.reloads.lock().clone();
         let (config, free_bytes) = (relay.config.load(), relay.free_bytes());
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         relay.inspect(|core, now| {
@@ -171,6 +177,8 @@ impl Status {
                 version: env!("CARGO_PKG_VERSION").into(),
                 uptime_seconds: started.map(|started| now.running.since(started).as_secs()),
                 reload_fault,
+                restart_for,
+                config_file: None,
                 drain: Drain { drained_in_seconds, ..drain(core, now.running) },
                 quota: policies(core, now.running),
                 queue: Queue {

@@ -5,6 +5,11 @@ use bytesize::ByteSize;
 use super::forecast::ASSUMED_BATCHES;
 use super::status::{Pause, Peer, Policy, Spool, Status};
 
+/// These three are the thresholds of config/alerts.yml.
+const OLD_MAIL_SECONDS: u64 = 3600;
+const FILLING_PERCENT: u64 = 80;
+const FILLING_FLOORS: u64 = 4;
+
 /// The two largest units, as in `3h 20m`.
 pub fn span(seconds: u64) -> String {
     let units = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)];
@@ -39,6 +44,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// As a shell must be given it.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 /// Something that needs the operator. Commands in `advice` stand between backticks.
 pub struct Concern {
     /// Mail is not moving.
@@ -50,7 +61,10 @@ pub struct Concern {
 impl Status {
     /// A command line that reaches this relay's spool.
     pub fn command(&self, words: &str) -> String {
-        format!("`bird-relay {words}{}`", if self.sandbox { " --sandbox" } else { "" })
+        let sandbox = if self.sandbox { " --sandbox" } else { "" };
+        let file = self.config_file.as_ref().map(|file| shell_word(&file.to_string_lossy()));
+        let config = file.map(|file| format!(" --config {file}")).unwrap_or_default();
+        format!("`bird-relay {words}{sandbox}{config}`")
     }
 
     /// What the drain is doing, in a word.
@@ -77,9 +91,17 @@ impl Status {
         if let Some((what, advice)) = self.pause() {
             add(true, what, advice);
         }
+        let make_room = "Free some space, delete mail, or raise the limit and send SIGHUP.";
         if let Some(reason) = &self.spool.full {
-            let advice = "Free some space, delete mail, or raise the limit and send SIGHUP.";
-            add(true, format!("New mail is refused: {reason}."), advice.into());
+            add(true, format!("New mail is refused: {reason}."), make_room.into());
+        } else if let Some(reason) = self.spool.filling() {
+            add(false, format!("The spool is nearly full: {reason}."), make_room.into());
+        }
+        let oldest = self.queue.oldest.as_ref();
+        if let Some(oldest) = oldest.filter(|oldest| oldest.age_seconds > OLD_MAIL_SECONDS) {
+            let show = self.command(&format!("queue show {}", oldest.id));
+            let what = format!("The oldest mail has waited {}.", span(oldest.age_seconds));
+            add(false, what, format!("{show} says what it waits for."));
         }
         let life = self.spool.expire_after_seconds;
         if let Some(needed) = self.drain.drained_in_seconds.filter(|needed| *needed > life) {
@@ -98,6 +120,12 @@ impl Status {
                 self.command("check")
             );
             add(false, format!("The last reload failed: {}.", fault.replace('\n', "; ")), advice);
+        }
+        if !self.restart_for.is_empty() {
+            let what = format!("A restart is needed for: {}.", self.restart_for.join(", "));
+            let advice = "The rest of the file is in use. Restart the relay, or undo the change \
+                          and send SIGHUP.";
+            add(false, what, advice.into());
         }
         if let Some(fault) = self.cluster.as_ref().and_then(|cluster| cluster.fault.as_ref()) {
             let advice = "Mail flows on this relay's own ledger and receipts, so a client that \
@@ -206,6 +234,21 @@ impl Policy {
 }
 
 impl Spool {
+    /// The limit that is near.
+    fn filling(&self) -> Option<String> {
+        let loads =
+            [("bytes", self.bytes, self.max_bytes), ("messages", self.messages, self.max_messages)];
+        for (key, load, max) in loads {
+            let (hundredfold, max) = (u128::from(load) * 100, u128::from(max));
+            if hundredfold > max * u128::from(FILLING_PERCENT) {
+                return Some(format!("{}% of spool.max_{key}", hundredfold / max.max(1)));
+            }
+        }
+        let [free, floor] = [self.free_bytes, self.min_free_bytes].map(ByteSize);
+        (self.free_bytes < self.min_free_bytes.saturating_mul(FILLING_FLOORS))
+            .then(|| format!("{free} free on disk, and spool.min_free is {floor}"))
+    }
+
     pub fn usage(&self) -> String {
         let [bytes, max, free] = [self.bytes, self.max_bytes, self.free_bytes].map(ByteSize);
         format!("{}, {bytes} of {max}; {free} free on disk", counted(self.messages, "message"))

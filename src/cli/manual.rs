@@ -2,17 +2,19 @@
 
 use std::process::ExitCode;
 
-use clap::Command;
+use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, italic, roman};
 
 use super::output::{EXIT_STATUSES, Exit, Out};
+use super::sendmail;
 use crate::config::SYSTEM_FILE;
 
-const ENVIRONMENT: [(&str, &str); 4] = [
+const ENVIRONMENT: [(&str, &str); 5] = [
     ("BIRD_API_KEY", "The API key. It wins over api.key_file."),
     ("BIRD_BASE_URL", "Bird's address, unless api.base_url is set. By default the key names it."),
     ("BIRD_RELAY_CONFIG", "The configuration file, unless --config names one."),
+    ("BIRD_RELAY_SMTP", "The HOST:PORT that sendmail submits to, in place of a listener's."),
     ("HTTPS_PROXY", "A proxy for requests to Bird."),
 ];
 const SIGNALS: [(&str, &str); 2] = [
@@ -43,9 +45,10 @@ pub fn man(command: Command) -> anyhow::Result<ExitCode> {
     let mut roff = Roff::new();
     roff.control("SH", ["COMMANDS"]);
     command.get_subcommands().for_each(|command| describe(&mut roff, command));
-    let statuses = EXIT_STATUSES.lines().filter_map(|line| line.split_once("  "));
-    terms(&mut roff, "EXIT STATUS", statuses);
-    roff.control("PP", []).text([bold("sendmail"), roman(" exits with the codes of sysexits.h.")]);
+    let statuses = |list: &'static str| list.lines().filter_map(|line| line.split_once("  "));
+    terms(&mut roff, "EXIT STATUS", statuses(EXIT_STATUSES));
+    terms(&mut roff, "EXIT STATUS OF SENDMAIL", statuses(sendmail::EXIT_STATUSES));
+    terms(&mut roff, "LINKS", super::LINKS);
     terms(&mut roff, "ENVIRONMENT", ENVIRONMENT);
     terms(&mut roff, "SIGNALS", SIGNALS);
     terms(&mut roff, "FILES", [(SYSTEM_FILE, "The configuration, unless another is named.")]);
@@ -71,10 +74,16 @@ fn describe(roff: &mut Roff, command: &Command) {
         return command.get_subcommands().for_each(|command| describe(roff, command));
     }
     roff.control("SS", [command.get_bin_name().unwrap_or_default()]);
-    roff.text([roman(command.get_about().map(ToString::to_string).unwrap_or_default())]);
+    let mut flags = sendmail::Flags::command();
+    flags.build();
+    let command = if command.get_name() == flags.get_name() { &flags } else { command };
+    let about = command.get_long_about().or(command.get_about());
+    roff.text([roman(about.map(ToString::to_string).unwrap_or_default())]);
     let own = |arg: &&clap::Arg| !["help", "config", "json"].contains(&arg.get_id().as_str());
-    for arg in command.get_arguments().filter(own) {
-        let mut term = Vec::from_iter(arg.get_long().map(|long| bold(format!("--{long} "))));
+    for arg in command.get_arguments().filter(own).filter(|arg| !arg.is_hide_set()) {
+        let long = arg.get_long().map(|long| format!("--{long} "));
+        let flag = long.or(arg.get_short().map(|short| format!("-{short} ")));
+        let mut term = Vec::from_iter(flag.map(bold));
         let mut help = arg.get_help().map(ToString::to_string).unwrap_or_default();
         if arg.get_action().takes_values() {
             term.extend(

@@ -3,6 +3,7 @@
 mod check;
 mod convert;
 mod hash_password;
+mod lenient;
 mod manual;
 mod output;
 mod queue;
@@ -22,6 +23,9 @@ use crate::spool::Purpose;
 
 /// Set, to a user id, when root's command has started again as the spool's owner.
 const AS_OWNER: &str = "BIRD_RELAY_AS_OWNER";
+/// The names under which a link to the program stands for a command.
+const LINKS: [(&str, &str); 2] =
+    [("sendmail", "bird-relay sendmail"), ("mailq", "bird-relay queue list")];
 
 /// An SMTP submission relay for Bird's email API
 ///
@@ -87,8 +91,9 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let mut words: Vec<_> = std::env::args_os().collect();
-    if words.first().is_some_and(|name| Path::new(name).ends_with("sendmail")) {
-        words.splice(..1, ["bird-relay".into(), "sendmail".into()]);
+    let is_called = |link: &str| words.first().is_some_and(|name| Path::new(name).ends_with(link));
+    if let Some((_, command)) = LINKS.into_iter().find(|(link, _)| is_called(link)) {
+        words.splice(..1, command.split(' ').map(Into::into));
     }
     let Cli { mut global, command } = Cli::parse_from(words);
     // Not left to clap, which refuses the empty variable that Compose passes for an unset one.

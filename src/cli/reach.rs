@@ -15,6 +15,7 @@ use tokio::runtime::Runtime;
 
 use super::output::remark;
 use crate::admin::control::{self, Desk, Question};
+use crate::admin::status::Status;
 use crate::config::{Config, SYSTEM_FILE};
 use crate::server;
 use crate::spool::{self, Directory, Purpose};
@@ -23,7 +24,7 @@ use crate::spool::{self, Directory, Purpose};
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Which {
     /// Use the spool of `serve --sandbox`
     #[arg(long, global = true)]
@@ -63,7 +64,9 @@ impl Target {
                 return Ok(sandbox);
             }
             (true, Some(_)) => "add --sandbox for the sandbox's".into(),
-            (false, Some(_)) => "the relay makes one when it first starts".into(),
+            (false, Some(_)) => "the relay makes one when it starts, and keeps to an earlier \
+                                 spool.path until it is restarted"
+                .into(),
             (false, None) if which.sandbox => {
                 "run this where `serve --sandbox` runs, or name its --config".into()
             }
@@ -87,7 +90,7 @@ impl Target {
     ) -> anyhow::Result<Self> {
         let running = || {
             let mut config = Config::default();
-            config.spool.path = named_spool(global.config.as_deref())?;
+            config.spool.path = super::lenient::spool_path(global.config.as_deref())?;
             let purpose = if which.sandbox { Purpose::Sandbox } else { Purpose::Bird };
             let target = Self::at(&Arc::new(config), purpose).ok()?;
             target.connect().ok()?.map(|_| Self { running_only: true, ..target })
@@ -131,16 +134,6 @@ impl Target {
             .exec();
         Err(error).with_context(|| format!("cannot run as the spool's owner, uid {}", owner.uid()))
     }
-}
-
-/// The `spool.path` in a file that has mistakes elsewhere.
-fn named_spool(file: Option<&Path>) -> Option<PathBuf> {
-    let file = file.unwrap_or(Path::new(SYSTEM_FILE));
-    let bytes = std::fs::read(file).ok()?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
-    let (document, _) = toml::de::DeTable::parse_recoverable(&text);
-    let path = document.get_ref().get("spool")?.get_ref().get("path")?.get_ref().as_str()?;
-    Some(file.parent()?.join(path))
 }
 
 pub fn cannot_open(path: &Path) -> String {
@@ -194,7 +187,7 @@ impl Reach {
                         path,
                         purpose,
                         started: None,
-                        reload_fault: None.into(),
+                        reloads: Default::default(),
                     });
                     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
                     return Ok(Self::Stopped { desk, runtime, writer });
@@ -208,6 +201,15 @@ impl Reach {
             }
             std::thread::sleep(Duration::from_millis(100));
         }
+    }
+
+    /// For a question that is answered with the status, whose advice will name `global`'s file.
+    pub fn status(
+        &mut self,
+        question: &Question,
+        global: &super::Global,
+    ) -> anyhow::Result<Status> {
+        Ok(Status { config_file: global.config.clone(), ..self.ask(question)? })
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> anyhow::Result<T> {

@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
-    let status: Status = Reach::open(global, &args.which)?.ask(&Question::Status)?;
+    let status = Reach::open(global, &args.which)?.status(&Question::Status, global)?;
     let mut out = Out::new();
     if global.json { out.json(&status) } else { report(&mut out, &status) }?;
     out.end(if args.check && !status.concerns().is_empty() { Exit::Attention } else { Exit::Done })

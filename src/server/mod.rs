@@ -20,7 +20,7 @@ use crate::admin;
 use crate::bird::{Account, Client};
 use crate::clock::system_wall_clock;
 use crate::cluster::Cluster;
-use crate::config::{Config, Secret};
+use crate::config::{Config, Listener, Secret};
 use crate::relay::Relay;
 use crate::sandbox::{Sandbox, Settings};
 use crate::spool::{self, Directory, Disk, Purpose};
@@ -154,7 +154,8 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     let relay = open_in_turn(&config, &path, purpose).await?;
     let (pending, messages) = relay
         .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
-    info!(path = ?path, messages, pending, api = account.base_url.host_str(), "spool open");
+    let api = account.base_url.host_str();
+    info!(path = &*path.to_string_lossy(), messages, pending, api, "spool open");
     destination::check(&path, &account.base_url, messages)?;
     destination::note(&path, &account.base_url)?;
     let front = Front::bind(config.clone(), path.clone()).await?;
@@ -184,14 +185,19 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
 
     loop {
         tokio::select! {
-            _ = hang_up.recv() => {
-                let fault = reload(&relay, &front, &path, purpose).err().map(|fault| format!("{fault:#}"));
-                admin.reloaded(fault.clone());
-                match fault {
-                    None => info!("configuration reloaded"),
-                    Some(reason) => error!(reason, "reload failed; keeping the old configuration"),
+            _ = hang_up.recv() => match reload(&relay, &front, &path, purpose) {
+                Ok(()) => {
+                    let changes = restart_for(&config, &relay.config.load());
+                    admin.reloaded(changes.clone());
+                    changes.iter().for_each(|change| warn!(change, "this needs a restart"));
+                    info!("configuration reloaded");
                 }
-            }
+                Err(fault) => {
+                    let reason = format!("{fault:#}");
+                    admin.reload_failed(reason.clone());
+                    error!(reason, "reload failed; keeping the old configuration");
+                }
+            },
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             fault = relay.halted() => return Err(fault.into()),
@@ -243,18 +249,31 @@ fn reload(relay: &Arc<Relay>, front: &Front, spool: &Path, purpose: Purpose) -> 
     if let Some(Err(error)) = account.map(|it| destination::note(spool, &it.base_url)) {
         warn!(error = format!("{error:#}"), "the spool's destination is not noted");
     }
-    let fixed = [
-        ("spool.path", old.spool.path != config.spool.path),
-        ("http.address", old.http.address != config.http.address),
-        ("log", (old.log.format, old.log.level) != (config.log.format, config.log.level)),
-        ("cluster", old.cluster != config.cluster),
-    ];
-    for (key, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
-        warn!(key, "this setting has changed; it needs a restart");
-    }
     relay.config.store(config);
     if let Some(client) = client {
         relay.connect(client);
     }
     Ok(())
+}
+
+/// What `loaded` asks for that a relay which started with `started` cannot change while it runs.
+fn restart_for(started: &Config, loaded: &Config) -> Vec<String> {
+    let mut changes = Vec::new();
+    let mut bound = Vec::from_iter(started.listener.iter().map(|listener| listener.address));
+    for Listener { address, .. } in &loaded.listener {
+        match bound.iter().position(|old| old == address) {
+            Some(at) => drop(bound.remove(at)),
+            None => changes.push(format!("the new listener on {address}")),
+        }
+    }
+    changes.extend(bound.iter().map(|address| format!("the removed listener on {address}")));
+    let log = |config: &Config| (config.log.format, config.log.level);
+    let fixed = [
+        ("spool.path", started.spool.path != loaded.spool.path),
+        ("http.address", started.http.address != loaded.http.address),
+        ("[log]", log(started) != log(loaded)),
+        ("[cluster]", started.cluster != loaded.cluster),
+    ];
+    changes.extend(fixed.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.into()));
+    changes
 }

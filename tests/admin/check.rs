@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::support::{Authority, Relay, Sandbox, free_port};
+use crate::support::{Authority, BINARY, Relay, Sandbox, command, free_port, run};
 use crate::*;
 
 /// The one complaint about `subject`, as `level: message advice`.
@@ -50,9 +50,12 @@ fn a_key_that_is_missing_refused_or_cannot_be_tried_is_an_error() {
 fn mistakes_in_the_config_are_named() {
     let api = Sandbox::start("--domain shop.example");
     let redis = format!("[cluster]\nredis_url = 'redis://127.0.0.1:{}'", free_port());
+    let rule = "[[mail.sender_rule]]\nmatch = 'root@*'\nfrom = 'Cron <a@other.example>'";
     for (toml, subject, piece) in [
         ("[api]\nbatsh = true", "config", "batsh"),
         ("[mail]\ndefault_from = 'a@other.example'", "domains", "other.example is not a verified"),
+        (rule, "domains", "mail.sender_rule.from: other.example is not a verified"),
+        ("[[listener]]\naddress = '192.0.2.1:2525'", "ports", "an address of this machine"),
         ("[spool]\nmin_free = '900 TB'", "spool", "Free some space"),
         ("[spool]\npath = 'relay.toml'", "spool", "not a directory"),
         (&redis, "cluster", "cluster.redis_url"),
@@ -96,4 +99,36 @@ fn a_spool_or_a_key_that_others_can_read_gets_a_warning() {
     }
     assert_has(&complaint(&relay, "spool"), &["warning", "chmod 700"]);
     assert_has(&complaint(&relay, "secrets"), &["warning", "chmod o-rwx"]);
+}
+
+#[test]
+fn a_port_in_use_is_an_error_unless_this_relay_is_running() {
+    let api = Sandbox::start("");
+    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for table in ["[[listener]]", "[http]"] {
+        let toml = format!("{table}\naddress = '{}'", other.local_addr().unwrap());
+        let found = complaint(&Relay::configure(&api.url, &toml).stopped(), "ports");
+        assert_has(&found, &["error", "another process has 127.0.0.1:"]);
+    }
+    other.set_nonblocking(true).unwrap();
+    assert!(other.accept().is_err(), "check connected");
+    assert_has(&ask(&Relay::start(&api, ""), "check"), &["0 errors"]);
+}
+
+#[test]
+fn a_file_that_may_not_be_read_gets_advice_on_access() {
+    let toml = "[api]\nkey_file = 'key'\n[[listener]]\ncertificate = 'cert.pem'";
+    let relay = Relay::configure("", toml).file("key", "").file("cert.pem", "").stopped();
+    for name in ["key", "cert.pem"] {
+        std::fs::set_permissions(relay.dir().join(name), PermissionsExt::from_mode(0o0)).unwrap();
+    }
+    let mut check = command("setpriv");
+    if rustix::process::geteuid().is_root() {
+        check.arg("--bounding-set=-dac_override,-dac_read_search");
+    }
+    check.args([BINARY, "check", "--offline", "--config"]).arg(relay.config_path());
+    let said = run(check.env_remove("BIRD_API_KEY")).failure().stdout;
+    for piece in ["Permission denied", "Give the relay's user read access"] {
+        assert_eq!(said.matches(piece).count(), 2, "{said}");
+    }
 }

@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod check;
+mod logs;
 mod manual;
 mod metrics;
 mod page;

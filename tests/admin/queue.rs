@@ -20,6 +20,7 @@ fn filters_match_whole_addresses_in_any_case_and_all_must_hold() {
         ("", "abc"),
         ("--from BOB@example.com", "a"),
         ("--from example.com", "ab"),
+        ("--state all", "abc"),
         ("--from bob@*", "ac"),
         ("--to @two.example", "b"),
         ("--to bücher.example", "c"),
@@ -32,7 +33,9 @@ fn filters_match_whole_addresses_in_any_case_and_all_must_hold() {
         assert_eq!(listed(&relay, flags).concat(), subjects, "{flags}");
     }
     assert_has(&ask(&relay, "queue list"), &["STATE", "x@one.example +1", "-- 3 requests"]);
-    assert_has(&ask(&relay, "queue list --to nobody@example.org"), &["--state sent"]);
+    assert_has(&ask(&relay, "queue list --to nobody@example.org"), &["--state all"]);
+    let named = relay.run(&["queue", "list", "--from", "Bob, B. <bob@example.com>"]).success();
+    assert_has(&named.stdout, &["bob@example.com", "-- 1 request"]);
     submit(&relay, Mail::new("bounce").from("").header("From", "mailer-daemon@example.com"));
     assert_eq!(listed(&relay, "--from <>"), ["bounce"]);
 }
@@ -156,7 +159,9 @@ fn a_mistaken_command_line_deletes_nothing() {
     submit(&relay, Mail::new("safe"));
     for (line, code, complaint) in [
         ("queue delete", 2, "--all"),
-        ("queue delete ALL", 2, "26 letters"),
+        ("queue delete ALL", 2, "take --all"),
+        ("queue delete 4Bx7", 2, "26 letters"),
+        ("queue delete --to alice@example.org,bob@example.org", 2, "one address"),
         ("queue delete --from=", 2, "ann@example.com"),
         ("queue delete --to alice", 2, "ann@example.com"),
         ("queue delete --older-than 5", 2, "unit"),
@@ -201,5 +206,40 @@ fn a_subject_cannot_steer_the_terminal() {
         let shown = ask(&relay, line);
         assert_has(&shown, &["[2Jb"]);
         assert!(!shown.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{shown:?}");
+    }
+}
+
+#[test]
+fn deleting_held_mail_warns_of_its_clients_copy_and_state_all_lists_everything() {
+    let api = Sandbox::start("--quota 1 --window 3600");
+    let relay = Relay::start(&api, NO_VERDICT);
+    submit(&relay, Mail::new("sent"));
+    status_when(&relay, "/queue/pending", 0);
+    let mail =
+        |subject| Mail::new(subject).header("Message-ID", &format!("<{subject}@example.com>"));
+    let [first, ..] =
+        ["a", "b", "c", "retried"].map(|s| relay.send(&mail(s)).expect("452").queue_id());
+    assert_eq!(report(&relay, &format!("queue delete {first}"))["held"], 1);
+    assert_eq!(listed(&relay, "--state ALL"), ["sent", "a", "b", "c", "retried"]);
+    assert_eq!(listed(&relay, "--state held,all --to nobody@example.org"), [""; 0]);
+
+    relay.send(&mail("retried")).expect("250");
+    let deleted = ask(&relay, "queue delete --all");
+    assert_has(&deleted, &["3 requests deleted.", "2 were held; ", "will send it again"]);
+}
+
+#[test]
+fn a_suggested_command_names_the_config_and_can_be_pasted() {
+    let api = Sandbox::start("");
+    let relay = Relay::start(&api, "");
+    let file = relay.dir().join("Ann's relay.toml");
+    std::fs::copy(relay.config_path(), &file).unwrap();
+    for words in [&["queue", "pause"][..], &["status"]] {
+        ask(&relay, "queue pause");
+        let said = run(command(BINARY).args(words).arg("--config").arg(&file)).success().stdout;
+        let line = said.split('`').nth(1).unwrap().replacen("bird-relay", "\"$0\"", 1);
+        assert_has(&line, &["queue resume --config '"]);
+        run(command("sh").args(["-c", &line, BINARY])).success();
+        assert_eq!(report(&relay, "status")["drain"]["paused"], false);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Mail, Redis, Relay, Sandbox, eventually};
+use crate::support::{BINARY, Mail, Redis, Relay, Sandbox, command, eventually, free_port, run};
 use crate::*;
 
 #[test]
@@ -111,4 +111,72 @@ fn peers_and_the_loss_of_redis_show_in_status_page_and_metrics() {
     assert_has(&east.get("/").1, &["Redis is unavailable", "duplicate"]);
     assert_has(&east.get("/metrics").1, &["\nbird_relay_cluster_redis_up 0\n"]);
     assert_eq!(east.get("/readyz").0, 200);
+}
+
+#[test]
+fn a_change_that_needs_a_restart_shows_until_it_is_undone_or_applied() {
+    let api = Sandbox::start("");
+    let mut relay = Relay::start(&api, "");
+    let mut reloads = 0;
+    let mut reload = |relay: &mut Relay, toml: &str| {
+        relay.reconfigure(toml);
+        relay.hang_up();
+        reloads += 1;
+        eventually("the reload", || relay.log_lines(&["configuration reloaded"]).len() == reloads);
+    };
+    let address = format!("127.0.0.1:{}", free_port());
+    let changed = format!("[log]\nlevel = 'debug'\n[[listener]]\naddress = '{address}'");
+    for _ in 0..2 {
+        reload(&mut relay, &changed);
+        let checked = attempt(&relay, "status --check");
+        assert_eq!(checked.status.code(), Some(5));
+        let new = format!("A restart is needed for: the new listener on {address}");
+        assert_has(&checked.stdout, &[&new, "the removed listener on", "[log]"]);
+    }
+    reload(&mut relay, "spool.path = 'moved'");
+    assert_has(&relay.get("/").1, &["A restart is needed for: spool.path."]);
+    assert_has(&attempt(&relay, "status").failure().stderr, &["until it is restarted"]);
+    reload(&mut relay, "");
+    ask(&relay, "status --check");
+    reload(&mut relay, &changed);
+    relay.restart();
+    ask(&relay, "status --check");
+}
+
+#[test]
+fn a_filling_spool_needs_attention() {
+    let api = Sandbox::start("--quota 1 --window 3600");
+    let mut relay = Relay::start(&api, &format!("{NO_VERDICT}[spool]\nmax_messages = 10"));
+    submit(&relay, Mail::new("sent"));
+    status_when(&relay, "/queue/pending", 0);
+    (0..8).for_each(|_| drop(relay.send(&Mail::new("held")).expect("452")));
+    ask(&relay, "status --check");
+    relay.send(&Mail::new("held")).expect("452");
+    let spool = &report(&relay, "status")["spool"];
+    let [bytes, free] = ["bytes", "free_bytes"].map(|key| spool[key].as_u64().unwrap());
+    for (limit, piece) in [
+        ("max_messages = 10".into(), "nearly full: 90% of spool.max_messages"),
+        (format!("max_bytes = {}", bytes * 10 / 9), "% of spool.max_bytes"),
+        (format!("min_free = {}", free / 2), "and spool.min_free is"),
+    ] {
+        relay.reconfigure(&format!("[spool]\n{limit}"));
+        relay.hang_up();
+        eventually(piece, || ask(&relay, "status").contains(piece));
+        assert_eq!(attempt(&relay, "status --check").status.code(), Some(5));
+    }
+}
+
+#[test]
+fn mail_that_has_waited_over_an_hour_needs_attention() {
+    let api = Sandbox::start("");
+    let mut relay = paused(&api);
+    let id = submit(&relay, Mail::new("old"));
+    relay.terminate();
+    let status_after = |time: &str| {
+        let mut later = command("faketime");
+        later.args(["-f", time, BINARY, "status", "--config"]).arg(relay.config_path());
+        run(later.env("FAKETIME_DONT_FAKE_MONOTONIC", "1")).success().stdout
+    };
+    assert!(!status_after("+50m").contains("has waited"));
+    assert_has(&status_after("+61m"), &["! The oldest mail has waited 1h", &format!("show {id}")]);
 }

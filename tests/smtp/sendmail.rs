@@ -145,7 +145,8 @@ fn each_failure_has_its_sysexits_code() {
     sendmail(&relay, &args, "the second listener is the one that suits\n").success();
     expect_status(sendmail(&relay, &[], ""), 64, "no recipient");
     expect_status(sendmail(&relay, &["-Z", "root"], ""), 64, "-Z");
-    expect_status(sendmail(&relay, &["-bp"], ""), 64, "queue list");
+    expect_status(sendmail(&relay, &["-bd"], ""), 64, "-b modes");
+    expect_status(sendmail(&relay, &["-t", "-V"], ""), 64, "'-V <VALUE>'");
     expect_status(sendmail(&relay, &["-t"], "Subject: nobody\n"), 65, "no recipient");
     expect_status(sendmail(&relay, &args, "x".repeat(600)), 65, "552 5.3.4");
     expect_status(sendmail(&relay, &["-froot", "al@example.org"], "x"), 69, "default_from");
@@ -171,4 +172,71 @@ fn bs_speaks_smtp_on_standard_input() {
     let stdout = sendmail(&relay, &["-bs", "-i"], dialogue).success().stdout;
     assert!(stdout.starts_with("220 ") && stdout.ends_with("221 2.0.0 bye\r\n"), "{stdout}");
     api.wait_for_subject("symfony");
+}
+
+/// Submits with a configuration of this text, as after an edit that the relay has not taken.
+fn after_edit(relay: &Relay, toml: &str, subject: &str) -> Finished {
+    let file = relay.dir().join("edited.toml");
+    std::fs::write(&file, toml).unwrap();
+    let mut sendmail = command(BINARY);
+    sendmail.arg("--config").arg(file).args(["sendmail", "-fapp@example.com", "al@example.org"]);
+    run_with_input(&mut sendmail, format!("Subject: {subject}\n"))
+}
+
+#[test]
+fn a_mistake_in_the_config_costs_no_mail_while_the_relay_runs() {
+    let (api, relay) = start("[[listener]]\n[[listener]]\nauth = 'required'");
+    let [open, locked] =
+        [0, 1].map(|n| format!("[[listener]]\naddress = '{}'\n", relay.listeners[n]));
+    let edits = [
+        format!("[api]\nbatsh = true\n{open}"),
+        format!("[api]\ntimeout = 30s\n{open}"),
+        format!("[api]\nbase_url = 'open\n{open}"),
+        format!("[api]\nconcurrency = 0\n{open}"),
+        format!("{open}on_exausted = 'queue' # no login is required\n"),
+        format!("{open}on_exhausted = 'kew'\n{locked}auth = 'required'\n"),
+        format!("{locked}auht = 'required'\n{open}"),
+    ];
+    for (index, toml) in edits.iter().enumerate() {
+        expect_status(after_edit(&relay, toml, &index.to_string()), 0, "edited.toml:");
+        api.wait_for_subject(&index.to_string());
+    }
+}
+
+#[test]
+fn a_mistake_never_leads_to_a_guessed_port_or_past_a_demand() {
+    let (_api, relay) = start("");
+    let address = format!("address = '{}'", relay.address());
+    let demands = [
+        "auth = 'required'\ncolour = 'blue'",
+        "auth = 'requird'",
+        "auht = 'required'",
+        "auth = required",
+        "auth 'required'",
+        "tls = 'implicit'",
+        "tsl = 'starttls-required'",
+        "trusted_networks = ['10.0.0.0/88']",
+    ];
+    let hidden = [
+        "[api]\nbatsh = true".to_owned(),
+        format!("[[listner]]\n{address}"),
+        format!("[[listener]]\nx{address}"),
+    ];
+    let demands = demands.map(|line| format!("[[listener]]\n{address}\n{line}"));
+    for toml in demands.iter().chain(&hidden) {
+        expect_status(after_edit(&relay, toml, "lost"), 78, "no listener for local mail");
+    }
+}
+
+#[test]
+fn mailq_and_bp_list_the_queue_and_a_lone_v_gives_the_version() {
+    let (_api, relay) = start(LOCAL_NAMES);
+    relay.run(&["queue", "pause"]).success();
+    sendmail(&relay, &["-V", "envelope-id", "root"], "Subject: waits here\n").success();
+    assert!(sendmail(&relay, &["-bp"], "").success().stdout.contains("waits here"));
+    let link = relay.dir().join("mailq");
+    std::os::unix::fs::symlink(BINARY, &link).unwrap();
+    let listing = run_with_input(command(link).env("BIRD_RELAY_CONFIG", relay.config_path()), "");
+    assert!(listing.success().stdout.contains("waits here"));
+    assert!(sendmail(&relay, &["-V"], "").success().stdout.starts_with("bird-relay "));
 }

@@ -1,6 +1,6 @@
 //! Checks the key, the domains that it may send from, and Redis.
 
-use super::Report;
+use super::{GIVE_ACCESS, Report};
 use crate::admin::words::counted;
 use crate::bird::{Account, Client, Domain, ReadError};
 use crate::config::Config;
@@ -14,7 +14,10 @@ pub async fn check(config: &Config, offline: bool, report: &mut Report) {
         }
         Ok(Some(account)) => ask_bird(config, &account, report).await,
         Ok(None) => report.fail("key", "there is no API key", GIVE_KEY),
-        Err(error) => report.fail("key", error, GIVE_KEY),
+        Err(error) => match error.downcast_ref().map(std::io::Error::kind) {
+            Some(std::io::ErrorKind::PermissionDenied) => report.fail("key", error, GIVE_ACCESS),
+            _ => report.fail("key", error, GIVE_KEY),
+        },
     }
     let Some(cluster) = config.cluster.as_ref().filter(|_| !offline) else { return };
     match crate::cluster::check(cluster).await {
@@ -80,17 +83,19 @@ fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
         );
     }
     let senders = [
-        ("mail.default_from", config.mail.default_from.as_ref()),
-        ("notices.from", config.notices.as_ref().map(|notices| &notices.from)),
+        ("mail.default_from".into(), config.mail.default_from.as_ref()),
+        ("notices.from".into(), config.notices.as_ref().map(|notices| &notices.from)),
     ];
-    for (key, address) in senders {
+    let rules = config.mail.sender_rule.iter().enumerate();
+    let rules = rules.map(|(at, rule)| (format!("mail.sender_rule[{at}].from"), Some(&rule.from)));
+    for (key, address) in senders.into_iter().chain(rules) {
         let sender = address.and_then(|text| crate::convert::configured_sender(text));
         let Some((_, domain)) = sender.as_ref().and_then(|it| it.email.rsplit_once('@')) else {
             continue;
         };
         let ascii = |name: &str| idna::domain_to_ascii(name).ok();
         if !verified.iter().any(|name| ascii(name) == ascii(domain)) {
-            let message = format!("{}: {domain} is not a verified domain", config.place(key));
+            let message = format!("{}: {domain} is not a verified domain", config.place(&key));
             report.warn("domains", message, "Use an address at one that is, or verify it at Bird.");
         }
     }

@@ -36,7 +36,10 @@ fn certificate(place: &str, listener: &Listener, report: &mut Report) {
     let chain = match load_certificate(listener) {
         Ok(certified) => certified.map(|certified| certified.cert).unwrap_or_default(),
         Err(error) => {
-            let advice = "Name a PEM chain, leaf first, and the key that belongs to it.";
+            let advice = match error.downcast_ref().map(std::io::Error::kind) {
+                Some(std::io::ErrorKind::PermissionDenied) => super::GIVE_ACCESS,
+                _ => "Name a PEM chain, leaf first, and the key that belongs to it.",
+            };
             return report.fail(SUBJECT, format_args!("{place}: {error:#}"), advice);
         }
     };

@@ -2,6 +2,7 @@
 
 mod account;
 mod files;
+mod ports;
 
 use std::fmt::Display;
 use std::process::ExitCode;
@@ -11,6 +12,9 @@ use serde::Serialize;
 use super::output::Out;
 use crate::admin::words::counted;
 use crate::config::Config;
+
+const GIVE_ACCESS: &str = "Give the relay's user read access to the file and the folders above \
+                           it, and run this as that user.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,6 +84,7 @@ pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
     match global.load(args.sandbox) {
         Ok((config, purpose)) => {
             describe(&config, &mut report);
+            ports::check(&config, purpose, &mut report);
             files::check(&config, purpose, &mut report);
             if !args.sandbox {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -131,20 +136,4 @@ fn describe(config: &Config, report: &mut Report) {
             counted(config.user.len() as u64, "user"),
         ),
     );
-    for (index, listener) in config.listener.iter().enumerate() {
-        let everyone = listener.trusted_networks.iter().find(|network| network.prefix_len() == 0);
-        let open = listener.auth != crate::config::Auth::Required
-            && !listener.address.ip().to_canonical().is_loopback();
-        if let Some(network) = everyone.filter(|_| open) {
-            let place = config.place(&format!("listener[{index}].trusted_networks"));
-            report.warn(
-                "config",
-                format_args!(
-                    "{place}: {network} lets all who reach {} send as you",
-                    listener.address
-                ),
-                "Name your own networks, or set auth = \"required\".",
-            );
-        }
-    }
 }

@@ -42,6 +42,7 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         let add = |_: &mut Out, page: Changed| {
             total.changed += page.changed;
             total.maybe_sent += page.maybe_sent;
+            total.held += page.held;
             total.busy += page.busy;
             Ok(())
         };
@@ -53,7 +54,7 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
             missing.push(id.to_string());
         }
     }
-    let Changed { changed, maybe_sent, busy } = total;
+    let Changed { changed, maybe_sent, held, busy } = total;
     let exit = match action {
         // What is under way needs no retry.
         Action::Delete if busy > 0 => Exit::NotNow,
@@ -61,8 +62,9 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         _ => Exit::Done,
     };
     if session.json {
-        let report =
-            json!({done: changed, "maybe_sent": maybe_sent, "busy": busy, "not_found": missing});
+        let report = json!({
+            done: changed, "maybe_sent": maybe_sent, "held": held, "busy": busy, "not_found": missing
+        });
         session.out.json(&report)?;
         return session.out.end(exit);
     }
@@ -75,13 +77,21 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
     if maybe_sent > 0 {
         lines.push(format!("Bird may already have had {} of them.", figure(maybe_sent)));
     }
+    if action == Action::Delete && held > 0 {
+        lines.push(format!(
+            "{} {} held; a client that retries, such as Postfix, still has a copy and will send \
+             it again. Delete it there too.",
+            figure(held),
+            if held == 1 { "was" } else { "were" }
+        ));
+    }
     if busy > 0 {
         let left = counted(busy, "request");
         lines.push(format!("{left} left alone: being sent, or in a batch with no answer yet."));
     }
     if action == Action::Retry && changed > 0 {
         // The retry is done, even if the relay has stopped since.
-        let status: Option<Status> = session.reach.ask(&Question::Status).ok();
+        let status = session.status(&Question::Status).ok();
         lines.extend(status.as_ref().and_then(hindrance));
     }
     lines.iter().try_for_each(|line| session.out.line(line))?;
@@ -99,7 +109,7 @@ fn hindrance(status: &Status) -> Option<String> {
 }
 
 pub fn steer(mut session: Session, question: Question) -> anyhow::Result<ExitCode> {
-    let status: Status = session.reach.ask(&question)?;
+    let status = session.status(&question)?;
     let pending = counted(status.queue.pending, "request");
     let (line, exit) = match (question, hindrance(&status)) {
         (Question::Pause, _) => {

@@ -19,10 +19,9 @@ const FIXED_COLUMNS: usize = 26 + 9 + 7 + 3 * GAP;
 const ADDRESS: usize = 24;
 
 pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
-    let finished = filter.state.iter().filter(|state| state.is_finished()).count();
     let sources = [
-        (finished > 0).then_some(Question::History as fn(_, _) -> _),
-        (finished == 0 || finished < filter.state.len()).then_some(Question::List),
+        filter.names_state(true).then_some(Question::History as fn(_, _) -> _),
+        (filter.state.is_empty() || filter.names_state(false)).then_some(Question::List),
     ];
     // A bar would scribble over a pager.
     let stdout = rustix::fs::fstat(std::io::stdout()).map(|it| FileType::from_raw_mode(it.st_mode));
@@ -49,7 +48,7 @@ pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
         (true, _) => out.raw("\n]\n"),
         (false, 0) if filter == Filter::default() => out.line("The queue is empty."),
         (false, 0) if filter.state.is_empty() => {
-            out.line("Nothing in the queue matches. Add --state sent for mail that has gone.")
+            out.line("Nothing in the queue matches. Add --state all for mail that has gone.")
         }
         (false, 0) => out.line("Nothing matches."),
         (false, _) => out.line(format_args!("-- {}", counted(listed, "request"))),

@@ -15,6 +15,7 @@ use crate::admin::control::Question;
 use crate::admin::entry::Entry;
 use crate::admin::filter::Filter;
 use crate::admin::queue::{Action, Cursor, Page};
+use crate::admin::status::Status;
 use crate::spool::QueueId;
 
 #[derive(clap::Args)]
@@ -63,6 +64,9 @@ enum Command {
 
 fn queue_id(text: &str) -> Result<QueueId, &'static str> {
     // The punctuation that follows an id in a reply or a log is easily copied with it.
+    if text.eq_ignore_ascii_case("all") {
+        return Err("`queue delete` and `queue retry` take --all for everything in the queue");
+    }
     let id = text.trim().trim_end_matches([';', ',', '.']).parse();
     id.map_err(|_| "a queue id has 26 letters and digits; `queue show MESSAGE-ID` finds it")
 }
@@ -70,7 +74,7 @@ fn queue_id(text: &str) -> Result<QueueId, &'static str> {
 pub fn run(global: &super::Global, Args { which, command }: Args) -> anyhow::Result<ExitCode> {
     let session = || {
         let reach = Reach::open(global, &which)?;
-        anyhow::Ok(Session { reach, out: Out::new(), json: global.json })
+        anyhow::Ok(Session { reach, out: Out::new(), json: global.json, global })
     };
     match command {
         Command::List(filter) => list::run(session()?, filter),
@@ -85,13 +89,23 @@ pub fn run(global: &super::Global, Args { which, command }: Args) -> anyhow::Res
     }
 }
 
-struct Session {
+/// `queue list`, with no filter.
+pub fn list_all(global: &super::Global) -> anyhow::Result<ExitCode> {
+    run(global, Args { which: Which::default(), command: Command::List(Filter::default()) })
+}
+
+struct Session<'a> {
     reach: Reach,
     out: Out,
     json: bool,
+    global: &'a super::Global,
 }
 
-impl Session {
+impl Session<'_> {
+    fn status(&mut self, question: &Question) -> anyhow::Result<Status> {
+        self.reach.status(question, self.global)
+    }
+
     /// Asks page after page, until the last or until nobody reads the output.
     fn walk<T: DeserializeOwned>(
         &mut self,

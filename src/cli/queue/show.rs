@@ -19,8 +19,8 @@ pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
     let id = super::queue_id(name).ok();
     let known_as = id.is_none().then(|| name.to_owned());
     let entries = session.find(&Filter { id, known_as, ..Filter::default() })?;
-    let status: Status = session.reach.ask(&Question::Status)?;
-    let Session { mut out, json, reach } = session;
+    let status = session.status(&Question::Status)?;
+    let Session { mut out, json, reach, .. } = session;
     drop(reach);
     if json {
         out.json(&entries)?;

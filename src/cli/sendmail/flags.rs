@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::ArgAction;
+use clap::{Arg, ArgAction};
+
+const IGNORED_WITH_VALUE: [&str; 11] = ["A", "B", "C", "e", "h", "L", "N", "O", "R", "V", "X"];
 
 /// Submit a message from standard input to the running relay.
 ///
@@ -11,7 +13,7 @@ use clap::ArgAction;
 /// -U, -V and -X are accepted and ignored.
 #[derive(clap::Parser)]
 #[command(name = "sendmail", no_binary_name = true, args_override_self = true)]
-#[command(disable_help_flag = true)]
+#[command(disable_help_flag = true, args = IGNORED_WITH_VALUE.map(ignored))]
 pub struct Flags {
     /// Also send to the addresses in To, Cc and Bcc
     #[arg(short = 't')]
@@ -28,7 +30,7 @@ pub struct Flags {
     /// The sender's name, for a message with no From header
     #[arg(short = 'F', value_name = "NAME", allow_hyphen_values = true)]
     pub full_name: Option<String>,
-    /// -bm reads a message; -bs speaks SMTP on standard input and output
+    /// -bm reads a message; -bs speaks SMTP on standard input and output; -bp lists the queue
     #[arg(short = 'b', value_name = "MODE", default_value = "m")]
     pub mode: String,
     /// Print the relay's reply
@@ -40,12 +42,16 @@ pub struct Flags {
     /// Print help
     #[arg(long, action = ArgAction::Help)]
     help: Option<bool>,
-    #[arg(short = 'B', short_aliases = ['A', 'C', 'e', 'h', 'L', 'N', 'O', 'R', 'V', 'X'], hide = true)]
-    _ignored_with_value: Vec<String>,
     #[arg(short = 'G', short_aliases = ['m', 'n', 'U'], hide = true)]
     _ignored: bool,
+    /// Who gets the message
     #[arg(value_name = "RECIPIENT")]
     pub recipients: Vec<String>,
+}
+
+/// Each is an argument of its own, so that a complaint names the flag that was typed.
+fn ignored(letter: &'static str) -> Arg {
+    Arg::new(letter).short(letter.chars().next()).value_name("VALUE").hide(true)
 }
 
 impl Flags {

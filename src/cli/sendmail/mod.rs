@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::flags::Flags;
+pub use self::flags::Flags;
 use self::message::Message;
 
 /// The words are parsed apart, since a mistake in them has an exit status of its own.
@@ -23,6 +23,17 @@ pub struct Args {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGUMENT")]
     words: Vec<OsString>,
 }
+
+pub const EXIT_STATUSES: &str = "\
+0  The relay has the message, even if it was held for quota
+64  Wrong flags, or no recipient
+65  The message is too large, or names no recipient for -t
+67  Every recipient was refused
+69  The relay or Bird refused the message, or -bp cannot list the queue
+74  Standard input could not be read
+75  The relay is down or deferred the message. Nothing retries it
+77  The listener wants a login or TLS
+78  No listener in the configuration suits, or a mistake hides it";
 
 /// From sysexits.h.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +65,11 @@ pub fn run(global: &super::Global, Args { mut words }: Args) -> anyhow::Result<E
     if std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--") {
         words.insert(0, "--".into());
     }
+    // With a value, it names the envelope's id.
+    if words == ["-V"] {
+        writeln!(std::io::stdout(), "bird-relay {}", env!("CARGO_PKG_VERSION"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let words = words.iter().map(|word| word.to_string_lossy().into_owned());
     let flags = match Flags::try_parse_from(words) {
         Ok(flags) => flags,
@@ -62,22 +78,25 @@ pub fn run(global: &super::Global, Args { mut words }: Args) -> anyhow::Result<E
             return Ok(ExitCode::from(if error.use_stderr() { Status::Usage as u8 } else { 0 }));
         }
     };
-    Ok(match send(global, &flags) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(Failure { status, cause }) => {
-            complain(cause);
-            ExitCode::from(status as u8)
-        }
-    })
+    let global =
+        super::Global { config: flags.config.clone().or(global.config.clone()), ..*global };
+    let done = match flags.mode.as_str() {
+        "p" => super::queue::list_all(&global)
+            .map_err(|error| Status::Unavailable.because(format!("{error:#}"))),
+        _ => send(&global, &flags).map(|()| ExitCode::SUCCESS),
+    };
+    Ok(done.unwrap_or_else(|Failure { status, cause }| {
+        complain(cause);
+        ExitCode::from(status as u8)
+    }))
 }
 
 fn send(global: &super::Global, flags: &Flags) -> Result<(), Failure> {
-    let address = || relay::address(flags.config.as_deref().or(global.config.as_deref()));
+    let address = || relay::address(global.config.as_deref());
     match flags.mode.as_str() {
         "m" => {}
         "s" => return relay::converse(&address()?),
-        "p" => return Err(Status::Usage.because("`bird-relay queue list` shows the queue")),
-        _ => return Err(Status::Usage.because("of the -b modes, only -bm and -bs are supported")),
+        _ => return Err(Status::Usage.because("the only -b modes are -bm, -bp and -bs")),
     }
     let mut recipients = Vec::new();
     for word in &flags.recipients {

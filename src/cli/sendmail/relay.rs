@@ -11,6 +11,7 @@ use lettre::transport::smtp::client::SmtpConnection;
 use lettre::transport::smtp::extension::ClientId;
 
 use super::{Failure, Status, complain};
+use crate::cli::lenient;
 use crate::config::{Auth, Config, Listener, Tls};
 
 const OVERRIDE: &str = "BIRD_RELAY_SMTP";
@@ -21,16 +22,16 @@ const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 pub fn address(config: Option<&Path>) -> Result<String, Failure> {
     match std::env::var(OVERRIDE) {
         Ok(address) if !address.is_empty() => Ok(address),
-        _ => configured(Config::load(config)).map(|address| address.to_string()),
+        _ => configured(Config::load(config), config).map(|address| address.to_string()),
     }
 }
 
-fn configured(loaded: anyhow::Result<Config>) -> Result<SocketAddr, Failure> {
+fn configured(loaded: anyhow::Result<Config>, file: Option<&Path>) -> Result<SocketAddr, Failure> {
     let is_hidden = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
     let config = match loaded {
         Ok(config) => config,
         Err(error) if error.downcast_ref().is_some_and(is_hidden) => Config::default(),
-        Err(error) => return Err(Status::Config.because(format!("{error:#}"))),
+        Err(error) => return despite(&error, file),
     };
     config.listener.iter().find_map(local_address).ok_or_else(|| {
         Status::Config.because(format!(
@@ -38,6 +39,18 @@ fn configured(loaded: anyhow::Result<Config>) -> Result<SocketAddr, Failure> {
              127.0.0.1, or set {OVERRIDE}"
         ))
     })
+}
+
+/// A relay outlives a bad edit of its file, and nothing would retry the mail that failed here.
+fn despite(mistake: &anyhow::Error, file: Option<&Path>) -> Result<SocketAddr, Failure> {
+    complain(format_args!("{mistake:#}"));
+    let address =
+        lenient::open_listeners(file).iter().find_map(local_address).ok_or_else(|| {
+            let advice = format!("correct the file, or set {OVERRIDE}");
+            Status::Config.because(format!("no listener for local mail can be made out; {advice}"))
+        })?;
+    complain(format_args!("trying the listener on {address} all the same"));
+    Ok(address)
 }
 
 /// Where `listener` takes mail from this machine with nothing more asked.
@@ -165,8 +178,8 @@ mod tests {
     fn a_user_who_cannot_read_the_config_gets_the_default_listener() {
         let unreadable =
             |kind| Err(anyhow::Error::from(io::Error::from(kind)).context("cannot read"));
-        let address = configured(unreadable(ErrorKind::PermissionDenied)).unwrap();
+        let address = configured(unreadable(ErrorKind::PermissionDenied), None).unwrap();
         assert_eq!(address.to_string(), "127.0.0.1:2525");
-        assert!(configured(unreadable(ErrorKind::NotFound)).is_err());
+        assert!(configured(unreadable(ErrorKind::NotFound), Some(Path::new(""))).is_err());
     }
 }

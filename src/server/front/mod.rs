@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::{info, warn};
+use tracing::info;
 
 use self::settings::Settings;
 pub use self::tls::load_certificate;
@@ -137,6 +137,7 @@ impl Front {
     }
 
     /// Applies `config` to every session from its next message on, or fails and changes nothing.
+    /// No socket is opened or closed.
     pub fn reload(&self, config: Arc<Config>) -> anyhow::Result<()> {
         let mut fresh = Settings::load(&config)?;
         for slot in &self.shared.settings {
@@ -144,15 +145,9 @@ impl Front {
             let address = old.listener.address;
             let settings = match fresh.iter().position(|new| new.listener.address == address) {
                 Some(at) => fresh.remove(at),
-                None => {
-                    warn!(%address, "this listener is no longer configured; a restart closes it");
-                    old.under(&config)
-                }
+                None => old.under(&config),
             };
             slot.store(Arc::new(settings));
-        }
-        for Settings { listener, .. } in fresh {
-            warn!(address = %listener.address, "this listener is new; it needs a restart");
         }
         Ok(())
     }
@@ -169,13 +164,18 @@ impl Front {
     }
 }
 
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+/// A socket that has `address`, and takes no connection yet.
+pub fn claim(address: SocketAddr) -> std::io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     // Accepted sockets inherit it.
     socket.set_nodelay(true)?;
     socket.bind(address)?;
-    socket.listen(BACKLOG)
+    Ok(socket)
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    claim(address)?.listen(BACKLOG)
 }
 
 async fn accept<I: Intake>(socket: TcpListener, index: usize, shared: Arc<Shared>, intake: Arc<I>) {
