@@ -101,6 +101,8 @@ impl Response {
             (402..=405 | 410 | 501, _) if endpoint == Endpoint::Batch => {
                 Answer::NoBatches(reason())
             }
+            // Bird answers in JSON. A proxy's passing fault must not fail the whole backlog.
+            (400 | 422, _) if body.is_null() => Answer::Account(reason()),
             (400 | 413 | 422, _) => Answer::Refused(Refusal {
                 reason: reason(),
                 targets: targets(code, error),

@@ -12,8 +12,8 @@ use crate::spool::{Key, Manifest, Reader, Record, Unreadable};
 
 /// Bird keeps a key for about 3 hours. Near that, the key alone no longer prevents a duplicate.
 pub(super) const KEY_TRUSTED_FOR: Duration = Duration::from_secs(150 * 60);
-/// After this many look-ups that failed, mail goes without one.
-const LOOK_UP_TRIES: u8 = 5;
+/// After this many look-ups that failed, which takes about an hour, mail goes without one.
+const LOOK_UP_TRIES: u8 = 10;
 /// How far our clock may be ahead of Bird's, in milliseconds.
 const CLOCK_SKEW: u64 = 3_600_000;
 /// Reading more than this would hold up the async threads.
@@ -36,7 +36,7 @@ pub struct Attempt {
 
 pub enum Outcome {
     Answered(Response, Vec<Manifest>),
-    /// A look-up showed that an earlier attempt went through. Bird's id is the first record's.
+    /// A look-up showed that Bird has the first record, under this id.
     Found(String),
     LookUpFailed(String),
     /// The record at this index.
@@ -68,7 +68,7 @@ impl Attempt {
         };
         let first = &self.records[0];
         if self.look_up {
-            // A batch is all or nothing, so its first member speaks for it.
+            // A batch is all or nothing, so if its first member is missing, it did not go.
             let why = match api.find(search(first, &manifests[0])).await {
                 Ok(Some(bird_id)) => return Outcome::Found(bird_id),
                 Ok(None) => "it is not in Bird's list".to_owned(),

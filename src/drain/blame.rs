@@ -8,9 +8,9 @@ use super::health::{Fault, back_off};
 use super::{Drain, Scene};
 
 /// Seconds between a request's unclear attempts, at most.
-pub(super) const USUAL_WAIT: u64 = 120;
+const USUAL_WAIT: u64 = 120;
 /// The same for a request that may itself be the cause, and so must make way for others.
-const LONG_WAIT: u64 = 1800;
+pub(super) const LONG_WAIT: u64 = 1800;
 /// Had an attempt gone through, so many more would have met Bird's replay of it.
 const STRIKES: u32 = 5;
 
@@ -41,7 +41,10 @@ impl Drain {
             return Some(self.wait(attempt, LONG_WAIT));
         }
         self.health.stall(Fault::Account, reason, scene.now.running, &mut self.rng);
-        self.make_way(scene, attempt)
+        // With nothing else waiting, it lets a probe pass, which leaves that one to new mail.
+        let trouble = self.health.trouble.as_ref().filter(|_| attempt.probe);
+        let next_probe = trouble.map(|trouble| trouble.next_probe.since(scene.now.running));
+        self.make_way(scene, attempt).or(next_probe.map(|wait| 2 * wait))
     }
 
     /// Whether a batch that got no clear answer again has had none for hours, while other mail went.
@@ -63,7 +66,7 @@ impl Drain {
     /// Lets another request be the next probe. The end of the trouble cuts this wait short.
     fn make_way(&mut self, scene: &Scene, attempt: &Attempt) -> Option<Duration> {
         let failed_probe = attempt.probe && self.health.trouble.is_some();
-        (failed_probe && !scene.spool.backlog.is_empty())
-            .then(|| back_off(LONG_WAIT, LONG_WAIT, 0, &mut self.rng))
+        let others_wait = !scene.spool.backlog.is_empty() || !self.resends.is_empty();
+        (failed_probe && others_wait).then(|| back_off(LONG_WAIT, LONG_WAIT, 0, &mut self.rng))
     }
 }

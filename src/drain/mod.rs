@@ -35,6 +35,8 @@ pub struct Scene<'a> {
 enum Job {
     Single(Key),
     Batch(IdempotencyKey),
+    /// Waits for Bird's list to catch up. It has a new key, so going sooner could double it.
+    LookUp(Key),
 }
 
 /// Since the start. Requests to Bird count once, whatever they carry.
@@ -98,10 +100,10 @@ impl Drain {
         trouble.or_else(|| quota.ledger.paused(now).map(|_| "Bird has asked for a pause".into()))
     }
 
-    /// Ends every wait but the quota's.
+    /// Ends every wait but those for the quota and for Bird's list.
     pub fn flush(&mut self, now: Moment) {
-        self.later =
-            std::mem::take(&mut self.later).into_iter().map(|(_, job)| (now, job)).collect();
+        let hasten = |(due, job)| (if matches!(job, Job::LookUp(_)) { due } else { now }, job);
+        self.later = std::mem::take(&mut self.later).into_iter().map(hasten).collect();
         self.health.probe_now(now);
         self.batching.try_again();
     }
@@ -181,7 +183,7 @@ impl Drain {
             }
             self.later.pop_first();
             match job {
-                Job::Single(key) => line_up(scene.spool, [key])?,
+                Job::Single(key) | Job::LookUp(key) => line_up(scene.spool, [key])?,
                 Job::Batch(key) => self.resends.push_back(key),
             }
         }

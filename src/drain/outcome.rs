@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::{debug, error, info, warn};
 
 use super::attempt::{Attempt, Outcome};
-use super::blame::USUAL_WAIT;
+use super::blame::LONG_WAIT;
 use super::health::{Fault, back_off};
 use super::{Drain, Job, Scene, line_up};
 use crate::bird::{Answer, Response};
@@ -78,17 +78,20 @@ impl Drain {
             }
             Outcome::Found(bird_id) => {
                 self.bird_is_well(scene);
-                self.sent(scene, &attempt.records, vec![bird_id], Vec::new())?;
+                // It may be there from a send of its own, so it cannot vouch for the rest of a batch.
+                let (found, rest) = attempt.records.split_at(1);
+                self.sent(scene, found, vec![bird_id], Vec::new())?;
+                self.break_up(scene, rest, Duration::ZERO);
                 Heard::Enough
             }
             Outcome::LookUpFailed(reason) => {
-                self.health.unclear(&reason, scene.now.running, &mut self.rng);
+                // Sends may work all the same, so this is no sign of an outage.
                 for record in &mut attempt.records {
                     *record = scene.spool.update(record, |record| record.failed_look_ups += 1);
                 }
                 let after = Some(back_off(
                     2,
-                    USUAL_WAIT,
+                    LONG_WAIT,
                     attempt.records[0].failed_look_ups.into(),
                     &mut self.rng,
                 ));
@@ -178,7 +181,7 @@ impl Drain {
                 warn!(%id, part, requests, reason, "no clear answer; will try again under the same key");
                 if self.batch_is_hopeless(scene, attempt) {
                     warn!(%id, requests, "this batch alone gets no answer; its messages go singly");
-                    self.break_up(scene, attempt, READS_LAG);
+                    self.break_up(scene, &attempt.records, READS_LAG);
                     return Ok(Heard::Enough);
                 }
                 let after = Some(self.unclear(scene, attempt, &reason));
@@ -219,7 +222,7 @@ impl Drain {
                 self.batching.give_up(reason.clone(), now);
                 if attempt.look_up {
                     // Bird has forgotten the key, so holding the batch together protects nothing.
-                    self.break_up(scene, attempt, Duration::ZERO);
+                    self.break_up(scene, &attempt.records, Duration::ZERO);
                 } else {
                     let after = attempt.earlier_doubt.map(|_| Duration::from_secs(60));
                     self.again(scene, attempt, Again { error: Some(&reason), after, ..unchanged });
@@ -288,11 +291,11 @@ impl Drain {
     }
 
     /// Each member of a batch in doubt is looked for `after` a while, and else goes on its own.
-    fn break_up(&mut self, scene: &mut Scene, attempt: &Attempt, after: Duration) {
-        for record in &attempt.records {
+    fn break_up(&mut self, scene: &mut Scene, members: &[Record], after: Duration) {
+        for record in members {
             let key = scene.spool.new_key();
             scene.spool.update(record, |record| record.leave_batch(key));
-            self.later.insert((scene.now.running + after, Job::Single(record.key())));
+            self.later.insert((scene.now.running + after, Job::LookUp(record.key())));
         }
     }
 

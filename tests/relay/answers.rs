@@ -26,6 +26,8 @@ fn assert_sent_once_under_one_key(api: &Sandbox, relay: &Relay, id: &str) {
 /// The relay's `queue list` still shows the message, and the relay does not try it again.
 #[track_caller]
 fn assert_kept_but_not_retried(api: &Sandbox, mut relay: Relay, id: &str) {
+    // A kill could come before the outcome is written, and the request would rightly go again.
+    assert!(relay.terminate().success());
     relay.restart();
     assert!(relay.run(&["queue", "list", "--json"]).success().stdout.contains(id));
     assert_eq!(relay.settle(api), [""; 0]);

@@ -54,6 +54,8 @@ pub struct Mood {
     /// A refusal does not say which recipient.
     pub no_recipient: bool,
     pub no_reads: bool,
+    /// Look-ups fail, though sends do not.
+    pub reads_down: bool,
     /// Every domain and recipient is taken.
     pub lenient: bool,
 }
@@ -159,6 +161,7 @@ impl Api for Bird {
         let fault = match state.mishap() {
             Some(Mishap::Status(401, _)) => Some(ReadError::BadKey("revoked".into())),
             Some(_) => Some(ReadError::Unavailable("down".into())),
+            None if state.mood.reads_down => Some(ReadError::Unavailable("down".into())),
             None => state.mood.no_reads.then_some(ReadError::Forbidden),
         };
         let wanted = serde_json::to_value(&search.metadata).unwrap();

@@ -91,6 +91,8 @@ async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
             Mishap::Garbled,
             Mishap::Slow,
             Mishap::Abuse,
+            Mishap::Foreign(400),
+            Mishap::Foreign(403),
             Mishap::Status(401, ""),
             Mishap::Status(402, ""),
             Mishap::Status(500, ""),
@@ -102,7 +104,7 @@ async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
         {
             let state = &mut *bird.state();
             state.mood = calm.clone();
-            match rng.u8(..12) {
+            match rng.u8(..13) {
                 0..4 => state.mood.mishaps = flaky,
                 4 => state.mood.mishaps = total,
                 5 | 6 => (state.mood.mishaps, lasts) = (total, HOUR.mul_f64(5.0 * rng.f64())),
@@ -110,6 +112,7 @@ async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
                 8 => state.mood.no_batches = true,
                 9 => state.limiters[rng.usize(..2)].quota = rng.u64(..30),
                 10 => state.forget_keys(),
+                11 => (state.mood.reads_down, lasts) = (true, HOUR.mul_f64(5.0 * rng.f64())),
                 // A rival.
                 _ => (0..rng.u8(..20)).for_each(|_| _ = state.limiters[0].spend(bird.now())),
             }

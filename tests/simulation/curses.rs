@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bird_relay::config::OnExhausted;
 use fastrand::Rng;
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::batches::smallest_plan;
-use crate::bird::Mishap;
+use crate::bird::{Delivery, Mishap};
 use crate::client::{Mail, submit};
 use crate::pacing::{bulk, with_backlog};
 use crate::site::Site;
@@ -103,6 +104,91 @@ fn a_proxys_refusal_does_not_settle_a_lost_reply() {
             site.bird.state().mood.cursed = None;
             site.drained(HOUR).await;
             assert_eq!((arrived(&site), site.spooled().len()), (300, 0));
+        });
+    }
+}
+
+#[test]
+fn a_lone_message_that_is_always_denied_does_not_shut_a_refusing_listener() {
+    in_virtual_time(async {
+        let site = site(false, 1, &[0], (CURSED, Mishap::Status(403, ""))).await;
+        sleep(HOUR).await;
+        let mut taken = Vec::new();
+        for number in 0..60 {
+            let this = submit(&site, &Mail::plain(number + 1, "app"), OnExhausted::Refuse).await;
+            taken.push(this.unwrap().verdict.unwrap().is_250());
+            sleep(Duration::from_secs(10)).await;
+        }
+        assert!(taken[13..].iter().all(|taken| *taken), "{taken:?}");
+        assert_eq!(arrived(&site), taken.iter().filter(|taken| **taken).count());
+    });
+}
+
+#[test]
+fn a_message_that_is_always_denied_holds_up_no_open_batch() {
+    in_virtual_time(async {
+        let site = site(true, 100, &[], (ANY_BATCH, Mishap::Foreign(502))).await;
+        sleep(20 * MINUTE).await;
+        assert!(arrived(&site) < 100);
+        site.bird.state().mood.cursed = Some((CURSED, Mishap::Status(403, "")));
+        let mail = Mail { visible: vec![CURSED.into()], ..Mail::plain(1000, "app") };
+        submit(&site, &mail, OnExhausted::Queue).await.unwrap();
+        sleep(HOUR).await;
+        assert_eq!(arrived(&site), 100);
+    });
+}
+
+#[test]
+fn a_proxy_that_refuses_everything_for_a_while_fails_no_mail() {
+    for (batch, status) in [(false, 400), (true, 400), (false, 422)] {
+        in_virtual_time(async {
+            let site = site(batch, 200, &[], ("subject", Mishap::Foreign(status))).await;
+            sleep(HOUR).await;
+            site.bird.state().mood.cursed = None;
+            site.drained(HOUR).await;
+            assert_eq!(arrived(&site), 200);
+        });
+    }
+}
+
+#[test]
+fn one_member_in_birds_list_does_not_vouch_for_its_batch() {
+    in_virtual_time(async {
+        let site = site(true, 100, &[], (ANY_BATCH, Mishap::Foreign(502))).await;
+        sleep(20 * MINUTE).await;
+        // As after the index has fallen back to before this one was sent.
+        let (first, subject, to) = site.spooled().remove(0);
+        assert!(first.batched);
+        let request =
+            json!({"metadata": first.metadata(), "subject": subject, "to": [{"email": to[0]}]});
+        let earlier = Delivery { at: site.bird.now(), key: "lost".into(), batched: false, request };
+        site.bird.state().deliveries.push(earlier);
+        site.kill();
+        sleep(4 * HOUR).await;
+        site.bird.state().mood.cursed = None;
+        site.restart();
+        site.drained(HOUR).await;
+        assert_eq!(arrived(&site), 100);
+    });
+}
+
+#[test]
+fn look_ups_that_fail_for_half_an_hour_stop_no_send_and_double_nothing() {
+    for batch in [false, true] {
+        in_virtual_time(async {
+            let site = site(batch, 200, &[], ("subject", Mishap::Garbled)).await;
+            sleep(5 * MINUTE).await;
+            site.kill();
+            sleep(4 * HOUR).await;
+            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.reads_down = true;
+            site.restart();
+            sleep(30 * MINUTE).await;
+            assert_eq!(arrived(&site), 200);
+            assert!(!site.spooled().is_empty());
+            site.bird.state().mood.reads_down = false;
+            site.drained(HOUR).await;
+            assert_eq!(arrived(&site), 200);
         });
     }
 }
