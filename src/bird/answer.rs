@@ -143,7 +143,11 @@ pub(super) fn reason(status: u16, error: &Value) -> String {
     }
     for detail in details(error).take(3) {
         let text = |field: &str| detail[field].as_str().unwrap_or_default();
-        reason += &format!(" ({}: {})", text("param"), text("message"));
+        reason += &match (text("param"), text("message")) {
+            ("", message) if error["message"] == message => String::new(),
+            (param, message) if error["message"] == message => format!(" ({param})"),
+            (param, message) => format!(" ({param}: {message})"),
+        };
     }
     tidy(&reason)
 }
