@@ -1,5 +1,5 @@
-//! The spool's directory: sled, segment files, and the syncs that make a commit survive a power
-//! cut. The only user of sled.
+//! The spool's directory: the index, segment files, and the order of syncs that makes a commit
+//! survive a power cut.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::index::Index;
 use super::store::{Append, Commit, Pairs, Store};
 
 pub const FORMAT: u32 = 1;
@@ -17,7 +18,6 @@ const LABEL: &str = "FORMAT";
 const SLED: &str = "sled";
 const SEGMENTS: &str = "segments";
 const DAMAGED: &str = "damaged";
-const SLED_CACHE: u64 = 4 << 20;
 
 /// Where a spool's mail goes. Real mail must never drain into the sandbox, nor test mail into Bird.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,9 +106,7 @@ impl Directory {
 }
 
 pub struct Disk {
-    db: sled::Db,
-    /// sled's `flush` only calls `sync_file_range`, which a power cut can undo, so we sync this.
-    db_file: File,
+    index: Index,
     directory: Directory,
 }
 
@@ -116,32 +114,7 @@ impl Disk {
     pub fn open(directory: Directory) -> Result<Self, Error> {
         let path = directory.path.join(SLED);
         make_directory(&path)?;
-        // sled takes a snapshot that a crash left half written for corruption.
-        for file in fs::read_dir(&path)? {
-            let file = file?.path();
-            if file.extension().is_some_and(|extension| extension == "generating") {
-                fs::remove_file(file)?;
-            }
-        }
-        // Likewise its settings, if the very first start was cut short.
-        if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
-            let _ = fs::remove_file(path.join("conf"));
-        } else {
-            // Opening writes a snapshot, which must not reach the disk before the log it points to.
-            sync(&path.join("db"))?;
-        }
-        let config =
-            sled::Config::new().path(&path).cache_capacity(SLED_CACHE).flush_every_ms(None);
-        let db = in_sled(|| config.open())?;
-        in_sled(|| db.flush())?;
-        for file in fs::read_dir(&path)? {
-            let file = file?.path();
-            let mode = if file.is_dir() { 0o700 } else { 0o600 };
-            fs::set_permissions(&file, Permissions::from_mode(mode))?;
-            sync(&file)?;
-        }
-        sync(&path)?;
-        Ok(Self { db, db_file: File::open(path.join("db"))?, directory })
+        Ok(Self { index: Index::open(&path)?, directory })
     }
 
     fn segment(&self, number: u64) -> PathBuf {
@@ -180,13 +153,11 @@ impl Disk {
 
 impl Store for Disk {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        Ok(in_sled(|| self.db.get(key))?.map(|value| value.to_vec()))
+        self.index.get(key)
     }
 
     fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_> {
-        let mut pairs = self.db.range(from..to);
-        let pairs = std::iter::from_fn(move || in_sled(|| pairs.next().transpose()).transpose());
-        Box::new(pairs.map(|pair| pair.map(|(key, value)| (key.to_vec(), value.to_vec()))))
+        self.index.scan(from, to)
     }
 
     fn segments(&self) -> io::Result<BTreeMap<u64, u64>> {
@@ -217,16 +188,7 @@ impl Store for Disk {
         if commit.appends.values().any(|append| append.offset == 0) {
             sync(&segments)?;
         }
-        let mut batch = sled::Batch::default();
-        for (key, value) in &commit.values {
-            match value {
-                Some(value) => batch.insert(key.as_slice(), value.as_slice()),
-                None => batch.remove(key.as_slice()),
-            }
-        }
-        in_sled(|| self.db.apply_batch(batch))?;
-        in_sled(|| self.db.flush())?;
-        self.db_file.sync_data()?;
+        self.index.commit(&commit.values)?;
         for segment in &commit.set_aside {
             unless_missing(self.set_aside(*segment, commit.unlinks.contains(segment)))?;
         }
@@ -241,25 +203,9 @@ impl Store for Disk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let volume = rustix::fs::fstatvfs(&self.db_file)?;
+        let volume = rustix::fs::fstatvfs(&self.index.db_file)?;
         Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
     }
-}
-
-/// sled meets damage at any read, and tells of it by an error with no errno, or by a panic.
-fn in_sled<T>(call: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
-    let why = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(sled::Error::Io(error))) if is_from_the_system(&error) => return Err(error),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "sled cannot read its files".into(),
-    };
-    Err(io::Error::other(Error::IndexLost(why)))
-}
-
-/// When sled passes on an error from another thread, only its text keeps the errno.
-fn is_from_the_system(error: &io::Error) -> bool {
-    error.raw_os_error().is_some() || error.to_string().contains("Os { code")
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
@@ -284,7 +230,7 @@ fn private() -> OpenOptions {
     options
 }
 
-fn sync(path: &Path) -> io::Result<()> {
+pub(super) fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     Manifest = 1,
     Content = 2,
     Notes = 3,
+    /// Only in the index's journal.
+    Changes = 4,
 }
 
 fn header(kind: Kind, payload: &[u8]) -> [u8; HEADER_LEN] {

@@ -9,6 +9,8 @@ mod entry;
 mod extent;
 mod frame;
 mod id;
+mod index;
+mod journal;
 mod open;
 mod order;
 mod receipt;

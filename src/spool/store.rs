@@ -8,6 +8,9 @@ use bytes::Bytes;
 
 pub type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Vec<u8>, Vec<u8>)>> + 'a>;
 
+/// `None` removes the key.
+pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
 /// An ordered map and a set of append-only segments. A simulation has its own.
 pub trait Store: Send + Sync {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>>;
@@ -43,8 +46,7 @@ impl Append {
 #[derive(Default)]
 pub struct Commit {
     pub appends: BTreeMap<u64, Append>,
-    /// `None` removes the key.
-    pub values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    pub values: Changes,
     pub unlinks: Vec<u64>,
     /// Damaged segments, to be kept for the operator. One that is not unlinked is copied.
     pub set_aside: Vec<u64>,

@@ -124,7 +124,8 @@ fn damage_anywhere_in_the_index_loses_nothing() {
         std::fs::remove_dir_all(&spool).unwrap();
         copy(&whole, &spool);
         let snapshot = files(&spool.join("sled")).pop().unwrap();
-        let (db, conf) = (spool.join("sled/db"), spool.join("sled/conf"));
+        let conf = spool.join("sled/conf");
+        let db = spool.join(if round % 2 == 0 { "sled/db" } else { "sled/journal" });
         let bytes = std::fs::read(&db).unwrap();
         let used: Vec<_> = (0..bytes.len()).filter(|at| ![0, 1].contains(&bytes[*at])).collect();
         let at = used[fastrand::usize(..used.len())];

@@ -57,6 +57,9 @@ fn write_sample(sample: &Path) {
     relay.wait_for_log(&["WARN failed"]);
     api.fault(json!({"kind": "status", "status": 409, "code": "E01005"}));
     relay.wait_for_log(&["ERROR parked", &queue(&relay, &letter("parked"))]);
+    // So that some of the index is in sled, and the rest in its journal.
+    assert!(relay.terminate().success());
+    relay.restart();
 
     api.fault(json!({"kind": "hang", "accept": true}));
     let single = queue(&relay, &letter("ambiguous"));

@@ -8,6 +8,7 @@ mod ambiguity;
 mod crashes;
 mod damage;
 mod format;
+mod index;
 mod limits;
 mod notices;
 mod outages;
@@ -47,6 +48,14 @@ fn text_of(subject: &str, size: usize) -> String {
 
 fn sized(subject: &str, size: usize) -> Mail {
     Mail::new(subject).body(&text_of(subject, size))
+}
+
+const WIDE: usize = 500;
+
+/// Makes [`WIDE`] requests, so that a few such messages fill the index's journal.
+fn to_many(subject: &str) -> Mail {
+    let blind: Vec<_> = (0..WIDE).map(|n| format!("blind{n}@example.org")).collect();
+    Mail::new(subject).envelope_to(&Vec::from_iter(blind.iter().map(String::as_str)))
 }
 
 /// Submits `count` messages of `size` bytes, and gives their subjects, which are in order.

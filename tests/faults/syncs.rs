@@ -43,8 +43,12 @@ impl Trace {
         self.spool.join("sled/db")
     }
 
-    /// Between two lines, `mark` went to a segment, which was synced, and then likewise to sled.
-    /// In the other order, a power cut could leave sled pointing at bytes that are not there.
+    fn is_index(&self, file: &Path) -> bool {
+        file == self.db() || file == self.spool.join("sled/journal")
+    }
+
+    /// Between two lines, `mark` went to a segment, which was synced, and then likewise to the index.
+    /// In the other order, a power cut could leave the index pointing at bytes that are not there.
     #[track_caller]
     fn assert_committed(&self, mark: &[u8], from: usize, to: usize) {
         let folder = self.spool.join("segments");
@@ -52,10 +56,10 @@ impl Trace {
             call.writes() && call.file.starts_with(&folder) && call.holds(mark)
         });
         let appended = self.sync(&append.file, append.ended, to).ended;
-        let indexed = self.between(appended, to, "write to sled", |call| {
-            call.writes() && call.file == self.db() && call.holds(mark)
+        let indexed = self.between(appended, to, "write to the index", |call| {
+            call.writes() && self.is_index(&call.file) && call.holds(mark)
         });
-        self.sync(&self.db(), indexed.ended, to);
+        self.sync(&indexed.file, indexed.ended, to);
         // The segment's name is durable too, however long ago it was made.
         let created = self.between(0, to, "creation", |call| {
             call.may_create && call.target().file_name() == append.file.file_name()
@@ -95,15 +99,16 @@ impl Trace {
         keys.len()
     }
 
-    /// A segment goes only once sled no longer points into it, and does not come back.
+    /// A segment goes only once the index no longer points into it, and does not come back.
     fn assert_unlinks_follow_commits(&self) -> usize {
         let folder = self.spool.join("segments");
         let is_unlink = |c: &&Call| c.name.starts_with("unlink") && c.target().starts_with(&folder);
         for unlink in self.calls.iter().filter(is_unlink) {
             let earlier = self.calls.iter().rev().filter(|call| call.ended < unlink.began);
-            let mut writes = earlier.filter(|call| call.writes() && call.file == self.db());
-            self.sync(&self.db(), writes.next().unwrap().ended, unlink.began);
-            let next = self.calls.iter().find(|c| c.began > unlink.ended && c.syncs(&self.db()));
+            let indexes = |call: &&Call| call.writes() && self.is_index(&call.file);
+            let last = earlier.clone().find(indexes).unwrap();
+            self.sync(&last.file, last.ended, unlink.began);
+            let next = self.calls.iter().filter(indexes).find(|call| call.began > unlink.ended);
             self.sync(&folder, unlink.ended, next.map_or(usize::MAX, |next| next.began));
         }
         self.calls.iter().filter(is_unlink).count()
@@ -164,6 +169,19 @@ fn every_promise_and_every_request_follows_its_syncs() {
     assert!(trace.assert_requests_follow_commits() >= 2);
     assert!(trace.assert_unlinks_follow_commits() >= 1);
     assert!(api.counters().batches > 0);
+}
+
+#[test]
+fn a_promise_that_overflows_the_journal_follows_the_sync_of_sled() {
+    let api = closed_api();
+    let mut relay = Relay::configure(&api.url, QUEUEING).stopped();
+    start_traced(&mut relay);
+    for n in 0..8 {
+        relay.send(&to_many(&format!("wide {n}"))).expect("250");
+    }
+    let trace = Trace::end(&mut relay);
+    assert_eq!(trace.assert_replies_follow_commits().len(), 8);
+    trace.sync(&trace.db(), trace.ready(), usize::MAX);
 }
 
 /// What a killed relay wrote may be in the page cache alone, and the next one builds on it.
