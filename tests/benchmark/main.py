@@ -43,18 +43,23 @@ def end_to_end(kind, count, *shape):
         return rate, max(pss, kib(server.pids(), "smaps_rollup", "Pss")) / 1024
 
 
-def cell(kind, options, *shape):
-    """A short run finds how many messages take the wanted time."""
-    rate, _ = end_to_end(kind, 500, *shape)
-    runs = [end_to_end(kind, int(rate * options.seconds), *shape) for _ in range(options.runs)]
+def medians(runs):
     return [statistics.median(figures) for figures in zip(*runs, strict=True)]
+
+
+def cell(options, *shape):
+    """Postfix's figures and the relay's. They take turns, since a shared machine's speed drifts."""
+    # A short run finds how many messages take the wanted time.
+    counts = {k: int(end_to_end(k, 500, *shape)[0] * options.seconds) for k in (Postfix, Relay)}
+    turns = [[end_to_end(*kind, *shape) for kind in counts.items()] for _ in range(options.runs)]
+    return [medians(runs) for runs in zip(*turns, strict=True)]
 
 
 def postfix(options):
     rates, memory = ["Postfix, a second", "Relay, a second"], ["Postfix, MiB", "Relay, MiB"]
     heading("Size", "Sessions", "Reuse", *rates, "Ratio", *memory)
     for kb, sessions, reuse in itertools.product(options.kb, options.sessions, [True, False]):
-        theirs, ours = (cell(k, options, sessions, kb * 1024, reuse) for k in (Postfix, Relay))
+        theirs, ours = cell(options, sessions, kb * 1024, reuse)
         rates = f"{theirs[0]:,.0f}", f"{ours[0]:,.0f}", f"{ours[0] / theirs[0]:.1f}"
         row(f"{kb} KB", sessions, "yes" if reuse else "no", *rates, *(f"{x[1]:.0f}" for x in (theirs, ours)))
 
