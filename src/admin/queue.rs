@@ -59,14 +59,17 @@ impl<T> Page<T> {
     }
 }
 
-/// Cuts what `read` gives at the walk's end. Also gives the time of the walk's start.
+/// A page, and the time of the walk's start.
+type Timed<T> = (Page<Vec<T>>, u64);
+
+/// Cuts what `read` gives at the walk's end.
 fn turn<T>(
     relay: &Relay,
     filter: &Filter,
     cursor: Option<Cursor>,
     read: impl FnOnce(&Core, Key) -> spool::Result<(Vec<T>, u64)>,
     key: impl Fn(&T) -> Key,
-) -> Result<(Page<Vec<T>>, u64), Halted> {
+) -> Result<Timed<T>, Halted> {
     relay.inspect(|core, now| {
         let cursor = cursor.unwrap_or(Cursor { next: 0, end: core.spool.end().0, wall: now.wall });
         let (mut found, total) = read(core, Key(cursor.next))?;
@@ -77,12 +80,12 @@ fn turn<T>(
     })
 }
 
-/// The next requests in the queue that `filter` admits, and the time of the walk's start.
+/// The next requests in the queue that `filter` admits.
 fn records(
     relay: &Relay,
     filter: &Filter,
     cursor: Option<Cursor>,
-) -> Result<(Page<Vec<(Record, State)>>, u64), Halted> {
+) -> Result<Timed<(Record, State)>, Halted> {
     let is_stuck = |it: &Wanted| matches!(it, Wanted::Only(State::Failed | State::Parked));
     let only_stuck = !filter.state.is_empty() && filter.state.iter().all(is_stuck);
     let read = |Core { spool, .. }: &Core, from| {

@@ -73,7 +73,7 @@ fn certificate(place: &str, listener: &Listener, report: &mut Report) {
                 format_args!("{what} is not valid for another {}", span(from.abs_diff(now))),
                 "Check this machine's clock.",
             ),
-            ..EXPIRY_WARNING => {
+            0..EXPIRY_WARNING => {
                 report.warn(SUBJECT, format_args!("{what} expires in {left}"), RENEW)
             }
             _ if depth > 0 => {}
