@@ -102,7 +102,11 @@ impl Response {
                 Answer::NoBatches(reason())
             }
             // Bird answers in JSON. A proxy's passing fault must not fail the whole backlog.
-            (400 | 422, _) if body.is_null() => Answer::Account(reason()),
+            (400 | 422, _) if body.is_null() => match endpoint {
+                Endpoint::Send => Answer::Account(reason()),
+                // It may object to one member, as a firewall can, which only single sends show.
+                Endpoint::Batch => Answer::NoBatches(reason()),
+            },
             (400 | 413 | 422, _) => Answer::Refused(Refusal {
                 reason: reason(),
                 targets: targets(code, error),

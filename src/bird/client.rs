@@ -108,12 +108,12 @@ impl Client {
                 return Ok(Some(found));
             }
             let Some(cursor) = page["next_cursor"].as_str().filter(|c| !c.is_empty()) else {
-                break;
+                return Ok(None);
             };
             query.truncate(filters);
             query.push(("starting_after", cursor.to_owned()));
         }
-        Ok(None)
+        Err(ReadError::Refused(format!("the list has more than {MAX_PAGES} pages")))
     }
 
     async fn get(&self, url: Url, query: &[(&str, String)]) -> Result<Value, ReadError> {

@@ -86,8 +86,13 @@ impl Drain {
             }
             Outcome::LookUpFailed(reason) => {
                 // Sends may work all the same, so this is no sign of an outage.
-                for record in &mut attempt.records {
-                    *record = scene.spool.update(record, |record| record.failed_look_ups += 1);
+                // A try that a flush or a restart brought forward is not counted.
+                let tries = attempt.records[0].failed_look_ups;
+                let waited = scene.now.wall.abs_diff(attempt.previous.unwrap_or_default());
+                if waited / 1000 >= (1 << tries.min(16)).min(LONG_WAIT / 2) {
+                    for record in &mut attempt.records {
+                        *record = scene.spool.update(record, |record| record.failed_look_ups += 1);
+                    }
                 }
                 let after = Some(back_off(
                     2,

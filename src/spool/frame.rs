@@ -48,6 +48,12 @@ pub(super) fn decode<T: DeserializeOwned>(kind: Kind, bytes: &[u8]) -> Option<T>
     postcard::from_bytes(payload(kind, bytes)?).ok()
 }
 
+/// The offset and payload of each whole frame of this kind, whatever lies between them.
+pub(super) fn find(kind: Kind, bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    memchr::memmem::find_iter(bytes, &MAGIC)
+        .filter_map(move |at| Some((at, payload(kind, &bytes[at..])?)))
+}
+
 /// Where each frame lies, in order. Damaged stretches have no kind.
 pub(super) fn walk(bytes: &[u8]) -> impl Iterator<Item = (Option<Kind>, Range<usize>)> {
     let mut at = 0;

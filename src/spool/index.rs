@@ -8,10 +8,10 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use super::Error;
 use super::disk::sync;
 use super::journal::{Journal, Lap};
 use super::store::{Changes, Pairs};
+use super::{Error, decode, encode};
 
 const SLED_CACHE: u64 = 4 << 20;
 /// The key of the journal's lap that follows on from what sled holds.
@@ -45,8 +45,9 @@ impl Index {
         let config = sled::Config::new().path(path).cache_capacity(SLED_CACHE).flush_every_ms(None);
         let db = in_sled(|| config.open())?;
         in_sled(|| db.flush())?;
-        let lap = in_sled(|| db.get(LAP))?;
-        let (journal, recent) = Journal::open(&path.join("journal"), lap.as_deref())?;
+        let lap = in_sled(|| db.get(LAP))?.map_or(Ok(0), |lap| decode(&lap));
+        let lap = lap.map_err(io::Error::other)?;
+        let (journal, recent) = Journal::open(&path.join("journal"), lap)?;
         for file in fs::read_dir(path)? {
             let file = file?.path();
             let mode = if file.is_dir() { 0o700 } else { 0o600 };
@@ -98,17 +99,15 @@ impl Index {
         let copies = changes.iter().map(|(key, value)| (key.clone(), value.clone()));
         self.recent.lock().extend(copies);
         if !journalled {
-            journal.begin(self.move_to_sled()?);
+            self.move_to_sled(journal.next_lap())?;
+            journal.begin_next_lap();
         }
         Ok(())
     }
 
-    /// Gives the journal's next lap.
-    fn move_to_sled(&self) -> io::Result<Lap> {
-        let mut lap = Lap::default();
-        getrandom::fill(&mut lap).map_err(|error| io::Error::other(error.to_string()))?;
+    fn move_to_sled(&self, next_lap: Lap) -> io::Result<()> {
         let mut batch = sled::Batch::default();
-        batch.insert(LAP, &lap);
+        batch.insert(LAP, encode(&next_lap));
         for (key, value) in self.recent.lock().iter() {
             match value {
                 Some(value) => batch.insert(key.as_slice(), value.as_slice()),
@@ -119,7 +118,7 @@ impl Index {
         in_sled(|| self.db.flush())?;
         self.db_file.sync_data()?;
         self.recent.lock().clear();
-        Ok(lap)
+        Ok(())
     }
 }
 

@@ -88,9 +88,9 @@ impl Spool {
         }
     }
 
-    /// Takes in the entries that reached a segment but not sled. Usually their clients were told
-    /// nothing and will send them again. But sled may have lost a commit that it confirmed, and a
-    /// duplicate is better than a loss. sled has never heard of serials from `unknown` on.
+    /// Takes in the entries that reached a segment but not the index. Usually their clients were told
+    /// nothing and will send them again. But the index may have lost a commit that it confirmed,
+    /// and a duplicate is better than a loss. It has never heard of serials from `unknown` on.
     fn adopt(&mut self, tail: &[u8], unknown: u64, now: Stamp) -> Result<()> {
         let notes: Vec<Note> = latest_notes(tail).into_values().filter(|n| !n.finished).collect();
         for notes in notes.chunk_by(|a, b| a.record.id == b.record.id) {

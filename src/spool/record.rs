@@ -222,7 +222,7 @@ impl Finished {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Meta {
     pub next_serial: u64,
-    /// Where the next entry goes. Entries from here on are unknown to sled.
+    /// Where the next entry goes. Entries from here on are unknown to the index.
     pub segment: u64,
     pub tail: u64,
     pub running: Moment,

@@ -63,12 +63,10 @@ fn after_that_mail_that_bird_has_is_found_and_not_sent_again() {
 }
 
 #[test]
-fn a_long_outage_does_not_use_up_the_look_ups() {
+fn flushes_do_not_use_up_the_look_ups() {
     let (api, mut relay) = in_doubt_for("+4h", true);
     api.forget_keys();
-    // Eleven look-ups fail, and the send after them. Then one more look-up does, as Bird comes back.
-    api.fault(json!({"kind": "status", "status": 503, "endpoint": "read", "count": 12}));
-    api.fault(json!({"kind": "status", "status": 503}));
+    api.fault(json!({"kind": "status", "status": 503, "endpoint": "read", "count": 20}));
     relay.restart();
     eventually("the look-up to succeed", || {
         relay.run(&["queue", "flush"]).success();

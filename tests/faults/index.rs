@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bird_relay::spool::{Commit, Directory, Disk, Purpose, Store};
 
-use crate::damage::edit;
+use crate::damage::{edit, with_waiting_mail};
 use crate::*;
 
 type Map = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -91,4 +91,36 @@ fn a_kill_while_the_journal_moves_to_sled_loses_nothing() {
     relay.restart();
     let waiting = listed(&relay, "waiting").len();
     assert!([kept, kept + 1].map(|count| count * WIDE).contains(&waiting), "{waiting}");
+}
+
+#[test]
+fn an_index_that_has_visibly_lost_commits_is_refused_and_recovery_doubles_nothing() {
+    let harms: [fn(&Path, &Path); 4] = [
+        |index, _| std::fs::remove_file(index.join("journal")).unwrap(),
+        |index, _| edit(&index.join("journal"), |bytes| bytes.truncate(4096)),
+        |index, _| edit(&index.join("journal"), |bytes| bytes[20] ^= 1),
+        |index, old| {
+            std::fs::copy(index.join("journal"), old.join("journal")).unwrap();
+            std::fs::remove_dir_all(index).unwrap();
+            copy(old, index);
+        },
+    ];
+    for harm in harms {
+        let api = Sandbox::start("--quota 3 --window 3600");
+        let (mut relay, subjects) = with_waiting_mail(&api, 6);
+        let [index, old] = [relay.spool().join("sled"), relay.dir().join("old")];
+        copy(&index, &old);
+        // Enough to send the first at once, and no more within the hour.
+        relay.restart();
+        relay.wait_for_log(&["INFO sent"]);
+        assert!(relay.terminate().success());
+        harm(&index, &old);
+        assert!(!starts(&mut relay));
+        relay.wait_for_log(&["bird-relay queue recover"]);
+        relay.run(&["queue", "recover"]).success();
+        api.forget_keys();
+        reopen(&api);
+        relay.restart();
+        assert_eq!(relay.settle(&api), subjects);
+    }
 }

@@ -121,7 +121,9 @@ impl Trace {
     /// Whatever start-up wrote or created in the spool is durable before any client is served.
     fn assert_start_up_is_durable(&self) {
         let ready = self.ready();
-        for call in self.calls.iter().filter(|call| call.ended < ready) {
+        // From here on the drain may be at work.
+        let opened = self.between(0, ready, "opening", |call| call.holds(b" spool open")).began;
+        for call in self.calls.iter().filter(|call| call.ended < opened) {
             let names =
                 call.may_create || ["mkdir", "rename"].iter().any(|n| call.name.contains(n));
             let target = call.target();

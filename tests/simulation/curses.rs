@@ -152,6 +152,29 @@ fn a_proxy_that_refuses_everything_for_a_while_fails_no_mail() {
 }
 
 #[test]
+fn a_proxy_that_refuses_one_message_holds_up_none_of_its_batch() {
+    in_virtual_time(async {
+        let site = site(true, 100, &[50], (CURSED, Mishap::Foreign(400))).await;
+        sleep(15 * MINUTE).await;
+        assert_eq!(arrived(&site), 99);
+    });
+}
+
+#[test]
+fn a_long_outage_does_not_use_up_the_look_ups() {
+    in_virtual_time(async {
+        let site = site(false, 1, &[0], (CURSED, Mishap::Garbled)).await;
+        sleep(MINUTE).await;
+        site.bird.state().mood.cursed = None;
+        site.bird.state().mood.mishaps = vec![(Mishap::Unreachable, 1.0)];
+        sleep(6 * HOUR).await;
+        site.bird.state().mood.mishaps.clear();
+        site.drained(HOUR).await;
+        assert_eq!(arrived(&site), 1);
+    });
+}
+
+#[test]
 fn one_member_in_birds_list_does_not_vouch_for_its_batch() {
     in_virtual_time(async {
         let site = site(true, 100, &[], (ANY_BATCH, Mishap::Foreign(502))).await;
