@@ -19,6 +19,8 @@ use crate::spool::{
 /// room for more only while Bird names no limit, which may end at any moment.
 const LONGEST_OVERTAKE: u64 = 4096;
 
+const IN_TURN: &str = "it will be sent as the quota allows";
+
 /// A converted message as the spool takes it.
 pub fn prepare(converted: Converted, mail_from: String, user: Option<&str>) -> NewMessage {
     let (known, identity) = match &converted.identity {
@@ -161,7 +163,7 @@ fn admit(spool: &mut Spool, message: NewMessage, given: &Circumstances) -> Decis
         (None, OnExhausted::Refuse) => {
             return Verdict::Deferred { retry_after: retry_after() }.into();
         }
-        (None, OnExhausted::Queue) => (false, Some("it will be sent as the quota allows".into())),
+        (None, OnExhausted::Queue) => (false, Some(IN_TURN.into())),
         (None, OnExhausted::Hold) => (true, None),
     };
     let records = spool.keep(message, held, now);
@@ -238,7 +240,15 @@ pub fn review(
         Verdict::Held { .. } | Verdict::Deferred { .. } if promised => {
             return Ok(Verdict::Accepted { id, remark: None });
         }
-        Verdict::Held { .. } => records.iter().for_each(|record| spool.hold(record, given.now)),
+        Verdict::Held { .. } => {
+            for record in &records {
+                // One receipt cannot absorb two clients' retries, so this client must not retry.
+                if spool.has_held_twin(record, given.now)? {
+                    return Ok(Verdict::Accepted { id, remark: Some(IN_TURN.into()) });
+                }
+            }
+            records.iter().for_each(|record| spool.hold(record, given.now));
+        }
         Verdict::Refused(_) | Verdict::Deferred { .. } if !promised => {
             for record in &records {
                 let reason = verdict.reply().to_string();

@@ -181,6 +181,19 @@ impl Spool {
         }
     }
 
+    /// Whether another copy of the same message has a receipt for one of `record`'s recipients.
+    pub fn has_held_twin(&self, record: &Record, now: Stamp) -> Result<bool> {
+        let Some(manifest) = self.manifest_if_whole(record) else { return Ok(false) };
+        let Some(fingerprint) = manifest.fingerprint else { return Ok(false) };
+        for recipient in record.recipients(&manifest) {
+            let receipt = self.receipt(fingerprint.key(&recipient.mailbox.email), now)?;
+            if receipt.is_some_and(|receipt| receipt.id != record.id) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Tells the unspent receipts of `record` its fate, or voids them.
     pub(super) fn settle_receipts(
         &mut self,

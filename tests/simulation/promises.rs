@@ -117,10 +117,11 @@ fn check_after_drain(story: &Story) {
 
 /// Once the cause is gone, the operator's retry sends every failure, and the disk is empty again.
 async fn check_retry(story: &Story) {
-    let (site, failed) = (&story.site, story.site.spooled());
+    let site = &story.site;
     site.bird.state().mood.lenient = true;
     site.config.lock().spool.expire_after = 1000 * HOUR;
     site.restart();
+    let failed = site.spooled();
     let retried = site.relay().unwrap().change(|core, now| {
         failed.iter().try_for_each(|(record, ..)| core.spool.retry(record, now))
     });
