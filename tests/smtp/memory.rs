@@ -2,14 +2,18 @@
 
 use std::net::TcpStream;
 
-use crate::support::{Mail, Relay, Smtp};
+use crate::support::{Mail, Relay, Sandbox, Smtp, eventually};
 use crate::{begin_data, large_message, start};
+
+fn memory(relay: &Relay, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", relay.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+}
 
 #[track_caller]
 fn expect_peak_under(relay: &Relay, mebibytes: u64) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", relay.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak = line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024;
+    let peak = memory(relay, "VmHWM:");
     println!("peak memory: {peak} MiB");
     assert!(peak < mebibytes, "the relay took {peak} MiB");
 }
@@ -46,8 +50,8 @@ fn five_thousand_idle_connections_are_cheap() {
 }
 
 /// All messages are with the relay, but for their last line, before any of them ends.
-fn send_at_once(clients: usize, size: usize) {
-    let (_api, relay) = start("[api]\nverdict_wait = '0s'\n[[listener]]\non_exhausted = 'queue'");
+fn send_at_once(clients: usize, size: usize) -> (Sandbox, Relay) {
+    let (api, relay) = start("[api]\nverdict_wait = '0s'\n[[listener]]\non_exhausted = 'queue'");
     let message = large_message(size);
     let mut all: Vec<Smtp> = (0..clients).map(|_| relay.smtp()).collect();
     all.iter_mut().for_each(begin_data);
@@ -61,6 +65,14 @@ fn send_at_once(clients: usize, size: usize) {
         smtp.reply().expect("250");
     }
     expect_peak_under(&relay, 512);
+    (api, relay)
+}
+
+#[test]
+fn the_memory_of_large_messages_is_given_back() {
+    let (api, relay) = send_at_once(8, 8_000_000);
+    eventually("the drain", || api.counters().messages == 9);
+    eventually("the memory to be given back", || memory(&relay, "RssAnon:") < 64);
 }
 
 #[test]
