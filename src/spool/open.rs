@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::frame::{self, Kind};
 use super::id::{Entropy, Key};
+use super::receipt::Known;
 use super::record::{Cause, Meta, Note, Record};
 use super::segments::Segments;
 use super::store::{Commit, Staging, Store};
@@ -135,8 +136,11 @@ impl Spool {
         manifest: &super::Manifest,
         now: Stamp,
     ) {
-        if record.receipted && !record.absorbed && record.failure.is_none() {
-            self.issue_receipts(record, manifest, now);
+        // A keyed receipt is not spent by the 250 that it brings about.
+        let keyed = manifest.fingerprint.is_some_and(|print| print.known == Known::ByKey);
+        if record.receipted && (keyed || !record.absorbed) && record.failure.is_none() {
+            let held = record.held && !record.absorbed;
+            self.issue_receipts(&Record { held, ..record.clone() }, manifest, now);
         }
     }
 }

@@ -15,6 +15,7 @@ mod limiter;
 mod pacing;
 mod promises;
 mod site;
+mod twins;
 
 use std::time::Duration;
 

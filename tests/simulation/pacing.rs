@@ -33,12 +33,12 @@ pub fn bulk(count: u64) -> Vec<Mail> {
     (0..count as usize).map(|number| Mail::plain(number, "bulk")).collect()
 }
 
-async fn bulk_site(quota: u64, count: u64, rng: &mut Rng) -> Arc<Site> {
+pub async fn bulk_site(quota: u64, count: u64, rng: &mut Rng) -> Arc<Site> {
     let bird = Bird::new([quota, 5], Windows::any(rng), rng.fork());
     with_backlog(bird, false, bulk(count), rng).await
 }
 
-async fn verdict(site: &Site, mail: &Mail, mode: OnExhausted) -> Verdict {
+pub async fn verdict(site: &Site, mail: &Mail, mode: OnExhausted) -> Verdict {
     submit(site, mail, mode).await.unwrap().verdict.unwrap()
 }
 
@@ -165,28 +165,5 @@ fn a_jump_of_the_wall_clock_neither_bursts_the_drain_nor_expires_mail() {
         site.drained(HOUR).await;
         let state = site.bird.state();
         assert_eq!((state.throttled, state.deliveries.len()), (0, 60));
-    });
-}
-
-#[test]
-fn twins_that_meet_a_429_together_share_no_receipt() {
-    in_virtual_time(async {
-        let rng = &mut Rng::with_seed(1);
-        let bird = Bird::new([5, 5], Windows::any(rng), rng.fork());
-        let site = Site::start(bird, Config::default(), rng.fork());
-        verdict(&site, &Mail::plain(0, "other"), OnExhausted::Hold).await;
-        // A rival spends the rest, unseen.
-        while site.bird.state().limiters[0].spend(site.bird.now()) {}
-        let mail = Mail::plain(1, "app");
-        let send = || verdict(&site, &mail, OnExhausted::Hold);
-        let second = async {
-            sleep(Duration::from_millis(60)).await;
-            send().await
-        };
-        let told: [Verdict; 2] = tokio::join!(send(), second).into();
-        assert_eq!(told.iter().filter(|verdict| verdict.is_250()).count(), 1, "{told:?}");
-        assert!(matches!(send().await, Verdict::Absorbed { .. }));
-        site.drained(HOUR).await;
-        assert_eq!(site.bird.state().deliveries.len(), 3);
     });
 }
