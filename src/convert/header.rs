@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use mail_parser::DateTime;
+
 use super::{Rejection, words};
 
 /// Over the headers of a message and all its parts.
@@ -120,6 +122,12 @@ impl<'a> Header<'a> {
     pub fn token(&self, name: &str) -> Option<String> {
         let value = words::one_line(&String::from_utf8_lossy(&unfold(self.first(name)?)));
         (!value.is_empty()).then_some(value)
+    }
+
+    /// The Date field in seconds since 1970, if it can be read.
+    pub fn date(&self) -> Option<i64> {
+        let date = DateTime::parse_rfc822(&(self.token("Date")? + "\n"))?;
+        date.is_valid().then(|| date.to_timestamp())
     }
 }
 

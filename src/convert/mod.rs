@@ -120,6 +120,11 @@ pub struct Converted {
     pub content: Content,
     pub message_id: Option<String>,
     pub identity: Identity,
+    /// The Date header in seconds since 1970. `None` if it is absent or unreadable.
+    pub date: Option<i64>,
+    /// Whether the message has a Date or a Received header, by which a later message with the
+    /// same Message-ID and content can differ from a retry.
+    pub stamped: bool,
     /// Of the decoded content: not of MIME boundaries, trace headers, the envelope or the config.
     pub digest: [u8; 32],
     /// What was changed or dropped, in words. Never quotes a body.
@@ -207,6 +212,8 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         content,
         message_id: header.token("Message-ID").map(|id| words::cut(&id, 998).to_owned()),
         identity: digest::identity(header),
+        date: header.date(),
+        stamped: header.token("Date").is_some() || header.token("Received").is_some(),
         digest,
         changes: changes.0,
     })

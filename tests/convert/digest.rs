@@ -109,3 +109,17 @@ fn identity_is_the_key_else_the_id_else_the_top_received_else_the_date() {
     ];
     assert_eq!(identities, expected);
 }
+
+#[test]
+fn the_date_is_read_with_its_zone_and_an_unreadable_one_still_stamps_the_message() {
+    for (fields, expected) in [
+        ("Date: Fri, 2 Jan 1970 01:00:05 +0100\r\n", (Some(86_405), true)),
+        ("date: 2 Jan 1970\r\n 00:00:05 GMT\r\n", (Some(86_405), true)),
+        ("Date: today\r\n", (None, true)),
+        ("Received: by mx\r\n", (None, true)),
+        ("Message-ID: <1@x>\r\n", (None, false)),
+    ] {
+        let converted = converted(format!("{HEADER}{fields}\r\nHi")).unwrap();
+        assert_eq!((converted.date, converted.stamped), expected, "{fields}");
+    }
+}
