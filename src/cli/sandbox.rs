@@ -22,6 +22,9 @@ pub struct Args {
     /// Batches allowed in a window
     #[arg(long, value_name = "N", default_value_t = Settings::default().batch_quota)]
     batch_quota: u64,
+    /// Reads allowed in a window, under each policy on reads
+    #[arg(long, value_name = "N", default_value_t = Settings::default().read_quota)]
+    read_quota: u64,
     /// Length of a window
     #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().window)]
     window: u64,
@@ -34,6 +37,12 @@ pub struct Args {
     /// A verified sender domain; may be repeated [default: all but "unverified.*"]
     #[arg(long = "domain", value_name = "DOMAIN")]
     domains: Vec<String>,
+    /// An IP pool that exists; may be repeated [default: any that is well-formed]
+    #[arg(long = "ip-pool", value_name = "ID")]
+    ip_pools: Vec<String>,
+    /// When the lock on an idempotency key lapses, though its request still runs
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().key_lock)]
+    key_lock: u32,
     /// The only API key to take [default: any that is well-formed]
     #[arg(long)]
     key: Option<String>,
@@ -55,10 +64,13 @@ pub fn run(_global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
     let settings = Settings {
         quota: args.quota,
         batch_quota: args.batch_quota,
+        read_quota: args.read_quota,
         window: args.window,
         aligned: args.aligned,
         strict: args.strict,
         domains: args.domains,
+        ip_pools: args.ip_pools,
+        key_lock: args.key_lock,
         key: args.key,
         remember: args.remember,
         remember_bytes: args.remember_bytes.as_u64(),

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::limiter::Policy;
 use super::problem::Problem;
 use super::{Endpoint, Sandbox, Settings};
 
@@ -119,7 +120,7 @@ async fn spend(State(sandbox): State<Sandbox>, body: Bytes) -> Result<Json<Value
     }
     let Rival { units, endpoint } = parse(&body)?;
     let state = &mut *sandbox.state.lock();
-    let (spent, reading) = state.limiter.spend(endpoint, units, &state.settings);
+    let (spent, reading) = state.limiter.spend(Policy::of(endpoint), units, &state.settings);
     let mut report = serde_json::json!(reading);
     report["spent"] = spent.into();
     Ok(Json(report))
@@ -136,6 +137,7 @@ async fn reset(State(sandbox): State<Sandbox>) -> StatusCode {
     state.inbox.clear();
     state.limiter = Default::default();
     state.keys = Default::default();
+    state.caps = Default::default();
     state.journal = Default::default();
     state.faults = Default::default();
     StatusCode::NO_CONTENT

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{ConnectInfo, FromRequestParts};
-use axum::http::header::RETRY_AFTER;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
 use super::connection::Line;
 use super::faults::Kind;
+use super::limiter::Policy;
 use super::problem::Problem;
 use super::{Endpoint, Sandbox, Settings, journal};
 
@@ -21,6 +21,10 @@ pub struct Exchange {
     pub sandbox: Sandbox,
     pub settings: Arc<Settings>,
     pub headers: HeaderMap,
+    /// The key lacks the scope for this route.
+    pub forbidden: bool,
+    /// How long after a send has taken effect its reply is stored under its key.
+    pub storing_takes: Duration,
     line: Option<Line>,
 }
 
@@ -45,6 +49,8 @@ impl FromRequestParts<Sandbox> for Exchange {
             sandbox: sandbox.clone(),
             settings: sandbox.state.lock().settings.clone(),
             headers: parts.headers.clone(),
+            forbidden: false,
+            storing_takes: Duration::ZERO,
             line: parts.extensions.remove::<ConnectInfo<Line>>().map(|info| info.0),
         })
     }
@@ -53,17 +59,21 @@ impl FromRequestParts<Sandbox> for Exchange {
 impl Exchange {
     /// Runs `work` if the request is let through. It is told how long it is to take.
     pub async fn run<Work>(
-        self,
-        endpoint: Endpoint,
+        mut self,
+        policy: Policy,
         work: impl FnOnce(Arc<Self>, Duration) -> Work + Send + 'static,
     ) -> Response
     where
         Work: Future<Output = Answer> + Send,
     {
+        let endpoint = policy.endpoint();
         let fault = self.sandbox.state.lock().faults.draw(endpoint);
+        if let Some(fault) = fault.as_ref().filter(|fault| fault.kind == Kind::SlowStore) {
+            self.storing_takes = Duration::from_millis(fault.ms.unwrap_or(0));
+        }
         let exchange = Arc::new(self);
         let Some(fault) = fault else {
-            let (answer, window) = exchange.admit(endpoint, Duration::ZERO, work).await;
+            let (answer, window) = exchange.admit(policy, Duration::ZERO, work).await;
             exchange.record(endpoint, &answer, window, true, None);
             return answer.reply;
         };
@@ -75,12 +85,12 @@ impl Exchange {
         // In a task of its own, because Bird goes on with a request whose client has given up.
         let reply = tokio::spawn(async move {
             let (mut answer, mut window) = (Answer::of(StatusCode::NO_CONTENT), None);
-            if fault.accept || kind == Kind::Delay {
-                let ran = exchange.admit(endpoint, before, work).await;
+            if fault.accept || matches!(kind, Kind::Delay | Kind::SlowStore) {
+                let ran = exchange.admit(policy, before, work).await;
                 (answer, window) = (ran.0, Some(ran.1));
             }
             let settings = &exchange.settings;
-            let (_, reading) = exchange.sandbox.state.lock().limiter.spend(endpoint, 0, settings);
+            let (_, reading) = exchange.sandbox.state.lock().limiter.spend(policy, 0, settings);
             if let Some(mut reply) = fault.reply() {
                 if fault.comes_from_bird() {
                     reading.report(settings, reply.headers_mut());
@@ -104,23 +114,23 @@ impl Exchange {
     /// Gives the answer and the number of the window in which it was counted.
     async fn admit<Work: Future<Output = Answer>>(
         self: &Arc<Self>,
-        endpoint: Endpoint,
+        policy: Policy,
         delay: Duration,
         work: impl FnOnce(Arc<Self>, Duration) -> Work,
     ) -> (Answer, u64) {
         let settings = &self.settings;
-        let allowed = settings.authorise(&self.headers).and_then(|()| match endpoint {
-            Endpoint::Read if settings.reads_forbidden => Err(Problem::of_status(403)),
+        let allowed = settings.authorise(&self.headers).and_then(|()| match policy.endpoint() {
+            Endpoint::Read if settings.reads_forbidden || self.forbidden => {
+                Err(Problem::of_status(403))
+            }
             Endpoint::Batch if settings.batch_unavailable => Err(Problem::of_status(404)),
             _ => Ok(()),
         });
         let cost = u64::from(allowed.is_ok());
-        let (granted, reading) = self.sandbox.state.lock().limiter.spend(endpoint, cost, settings);
+        let (granted, reading) = self.sandbox.state.lock().limiter.spend(policy, cost, settings);
         let mut answer = match allowed {
             Err(problem) => Answer::of(problem),
-            Ok(()) if granted == 0 => {
-                Answer::of(([(RETRY_AFTER, reading.reset)], Problem::of_status(429)))
-            }
+            Ok(()) if granted == 0 => Answer::of(Problem::rate_limited(&reading, settings.window)),
             Ok(()) => work(self.clone(), delay).await,
         };
         reading.report(settings, answer.reply.headers_mut());

@@ -19,6 +19,7 @@ pub enum Kind {
     NotJson,
     Abuse,
     Delay,
+    SlowStore,
     Hang,
     Drop,
     Oversized,
@@ -40,6 +41,7 @@ pub struct Fault {
     seed: u64,
     status: Option<u16>,
     code: Option<String>,
+    param: Option<String>,
     retry_after: Option<u64>,
     location: Option<String>,
     pub ms: Option<u64>,
@@ -54,6 +56,7 @@ impl Fault {
             Kind::NotJson => "not_json",
             Kind::Abuse => "abuse",
             Kind::Delay => "delay",
+            Kind::SlowStore => "slow_store",
             Kind::Hang => "hang",
             Kind::Drop => "drop",
             Kind::Oversized => "oversized",
@@ -64,7 +67,7 @@ impl Fault {
         let location = self.location.as_deref().map(HeaderValue::from_str);
         match self.kind {
             Kind::Status if self.status.is_none() => Err("this fault needs a status"),
-            Kind::Delay if self.ms.is_none() => Err("this fault needs ms"),
+            Kind::Delay | Kind::SlowStore if self.ms.is_none() => Err("this fault needs ms"),
             Kind::Redirect if !matches!(location, Some(Ok(_))) => {
                 Err("this fault needs a location")
             }
@@ -91,9 +94,10 @@ impl Fault {
             self.status.and_then(|status| StatusCode::from_u16(status).ok()).unwrap_or(default)
         };
         let mut reply = match self.kind {
-            Kind::Delay | Kind::Hang | Kind::Drop => return None,
+            Kind::Delay | Kind::SlowStore | Kind::Hang | Kind::Drop => return None,
             Kind::Status | Kind::Abuse => {
                 let problem = Problem::of_status(status(StatusCode::TOO_MANY_REQUESTS).as_u16());
+                let problem = problem.about(self.param.clone());
                 match &self.code {
                     Some(code) => problem.coded(code).into_response(),
                     None => problem.into_response(),

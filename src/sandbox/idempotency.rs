@@ -1,6 +1,7 @@
 //! Idempotency keys. Only digests are kept, so that a million of them fit in under 100 MB.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use super::Endpoint;
 use super::inbox::Stamp;
@@ -32,27 +33,32 @@ pub type Outcome = Result<Stamp, Box<Problem>>;
 
 #[derive(Default)]
 pub struct Keys {
-    running: HashMap<[u8; 16], [u8; 8]>,
+    /// Locks, each with its request and the time at which it lapses.
+    running: HashMap<[u8; 16], ([u8; 8], Instant)>,
     finished: BTreeMap<[u8; 16], ([u8; 8], Outcome)>,
     oldest_first: VecDeque<([u8; 16], i64)>,
     weight: usize,
 }
 
 impl Keys {
-    /// Gives the earlier outcome, or else locks the key until [`Self::finish`].
-    pub fn begin(&mut self, claim: Claim) -> Result<Option<Outcome>, Problem> {
+    /// Gives the earlier outcome, or else locks the key until [`Self::finish`], but for no longer
+    /// than `lock`. Once that has lapsed, the same request runs a second time.
+    pub fn begin(&mut self, claim: Claim, lock: Duration) -> Result<Option<Outcome>, Problem> {
         self.trim(usize::MAX);
-        match (self.finished.get(&claim.key), self.running.get(&claim.key)) {
+        let now = Instant::now();
+        let running = self.running.get(&claim.key).filter(|(_, lapses)| now < *lapses);
+        match (self.finished.get(&claim.key), running) {
             (Some((request, outcome)), _) if *request == claim.request => Ok(Some(outcome.clone())),
-            (_, Some(request)) if *request == claim.request => Err(Problem::of_status(409)),
+            (_, Some((request, _))) if *request == claim.request => Err(Problem::of_status(409)),
             (None, None) => {
-                self.running.insert(claim.key, claim.request);
+                self.running.insert(claim.key, (claim.request, now + lock));
                 Ok(None)
             }
             _ => Err(Problem::key_reused()),
         }
     }
 
+    /// Of two runs under one key, the first to finish is remembered.
     pub fn finish(&mut self, claim: Claim, outcome: Outcome, most: usize) {
         if self.running.remove(&claim.key).is_some() {
             self.weight += weight(&outcome);

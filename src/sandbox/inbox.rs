@@ -24,6 +24,7 @@ pub struct Mail {
     pub headers: Vec<(String, String)>,
     pub attachments: Vec<Attachment>,
     pub category: &'static str,
+    pub ip_pool_id: Option<String>,
     pub track_opens: bool,
     pub track_clicks: bool,
     pub tags: Vec<(String, String)>,

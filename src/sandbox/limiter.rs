@@ -6,9 +6,38 @@ use axum::http::{HeaderMap, HeaderValue};
 
 use super::{Endpoint, HeaderMode, Settings};
 
+/// Bird's rate-limit policies. Each has a window of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Policy {
+    Send,
+    Batch,
+    List,
+    Get,
+    MessageStatus,
+}
+
+impl Policy {
+    /// For reads, the policy on lists.
+    pub fn of(endpoint: Endpoint) -> Self {
+        match endpoint {
+            Endpoint::Send => Self::Send,
+            Endpoint::Batch => Self::Batch,
+            Endpoint::Read => Self::List,
+        }
+    }
+
+    pub fn endpoint(self) -> Endpoint {
+        match self {
+            Self::Send => Endpoint::Send,
+            Self::Batch => Endpoint::Batch,
+            Self::List | Self::Get | Self::MessageStatus => Endpoint::Read,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Limiter {
-    windows: [Window; 3],
+    windows: [Window; 5],
 }
 
 #[derive(Default)]
@@ -32,13 +61,15 @@ pub struct Reading {
 
 impl Limiter {
     /// Spends up to `units`, and says how many there were to spend.
-    pub fn spend(&mut self, endpoint: Endpoint, units: u64, settings: &Settings) -> (u64, Reading) {
-        let (policy, quota) = match endpoint {
-            Endpoint::Send => ("email_send", settings.quota),
-            Endpoint::Batch => ("email_batch", settings.batch_quota),
-            Endpoint::Read => ("api_read", settings.read_quota),
+    pub fn spend(&mut self, policy: Policy, units: u64, settings: &Settings) -> (u64, Reading) {
+        let window = &mut self.windows[policy as usize];
+        let (policy, quota) = match policy {
+            Policy::Send => ("email_send", settings.quota),
+            Policy::Batch => ("email_batch", settings.batch_quota),
+            Policy::List => ("api_list", settings.read_quota),
+            Policy::Get => ("api_get", settings.read_quota),
+            Policy::MessageStatus => ("message_status_read", settings.read_quota),
         };
-        let window = &mut self.windows[endpoint as usize];
         let now = Instant::now();
         let ends = window.ends.filter(|ends| now < *ends).unwrap_or_else(|| {
             window.number += 1;

@@ -2,6 +2,7 @@
 //!
 //! It shares no logic or types with the relay, so that their mistakes cannot agree.
 
+mod account;
 mod address;
 mod connection;
 mod control;
@@ -42,12 +43,13 @@ struct State {
     settings: Arc<Settings>,
     limiter: limiter::Limiter,
     keys: idempotency::Keys,
+    caps: account::Caps,
     inbox: inbox::Inbox,
     journal: journal::Journal,
     faults: faults::Faults,
 }
 
-/// The kinds of API request. Each has a rate-limit policy of its own.
+/// The kinds of API request, as faults and the journal know them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Endpoint {
@@ -63,6 +65,7 @@ impl Sandbox {
             settings: Arc::new(settings),
             limiter: Default::default(),
             keys: Default::default(),
+            caps: Default::default(),
             inbox: Default::default(),
             journal: Default::default(),
             faults: Default::default(),

@@ -4,9 +4,13 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
+
+use super::Settings;
+use super::limiter::Reading;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Detail {
@@ -21,6 +25,15 @@ pub struct Problem {
     name: &'static str,
     message: String,
     details: Vec<Detail>,
+    /// Boxed to keep every `Result` with a problem small.
+    extras: Box<Extras>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Extras {
+    param: Option<String>,
+    retry_after: Option<u64>,
+    rate_limit: Option<Value>,
 }
 
 impl Problem {
@@ -45,6 +58,7 @@ impl Problem {
             name,
             message: message.into(),
             details: Vec::new(),
+            extras: Box::default(),
         }
     }
 
@@ -54,19 +68,35 @@ impl Problem {
             .saying("This idempotency key was used with another request.")
     }
 
-    pub fn unverified(domain: &str, param: String) -> Self {
-        let message = format!("The sending domain {domain} is not verified.");
-        Self { name: "DomainNotVerified", ..Self::of_status(422) }
-            .coded("E04006")
-            .saying(&message)
-            .detailing(vec![Detail { param, message }])
+    /// The 429 of a policy that is exhausted.
+    pub fn rate_limited(reading: &Reading, window: u64) -> Self {
+        let mut problem = Self::of_status(429);
+        problem.extras.retry_after = Some(reading.reset);
+        problem.extras.rate_limit = Some(json!({
+            "policy": reading.policy,
+            "scope": "organization",
+            "limit": reading.quota,
+            "window": window,
+        }));
+        problem
     }
 
-    pub fn undeliverable(details: Vec<Detail>) -> Self {
+    pub fn capped(settings: &Settings) -> Self {
+        let mut problem = Self { name: "SendingCapReached", ..Self::of_status(429) };
+        problem.extras.retry_after = settings.cap_retry_after;
+        problem.coded(&settings.cap_code).saying("This sender has reached its cap.")
+    }
+
+    pub fn unverified(domain: &str) -> Self {
+        Self { name: "DomainNotVerified", ..Self::of_status(422) }
+            .coded("E04006")
+            .saying(format!("The sending domain {domain} is not verified."))
+    }
+
+    pub fn undeliverable() -> Self {
         Self { name: "RecipientNotAllowed", ..Self::of_status(422) }
             .coded("E04011")
             .saying("A recipient cannot be sent to.")
-            .detailing(details)
     }
 
     pub fn coded(self, code: &str) -> Self {
@@ -77,14 +107,20 @@ impl Problem {
         Self { message: message.to_string(), ..self }
     }
 
+    pub fn about(mut self, param: Option<String>) -> Self {
+        self.extras.param = param;
+        self
+    }
+
     pub fn detailing(self, details: Vec<Detail>) -> Self {
-        Self { details, ..self }
+        let param = details.first().map(|first| first.param.clone());
+        Self { details, ..self }.about(param)
     }
 
     /// Roughly the memory that this takes.
     pub fn bytes(&self) -> usize {
         let details = self.details.iter().map(|d| 64 + d.param.len() + d.message.len());
-        128 + self.message.len() + details.sum::<usize>()
+        256 + self.message.len() + details.sum::<usize>()
     }
 }
 
@@ -112,10 +148,17 @@ impl IntoResponse for Problem {
             "doc_url": format!("https://sandbox.invalid/errors/{}", self.code),
             "request_id": format!("req_{:016x}", fastrand::u64(..)),
         });
-        if let Some(first) = self.details.first() {
-            error["param"] = json!(first.param);
+        let Extras { param, retry_after, rate_limit } = *self.extras;
+        if let Some(param) = param {
+            error["param"] = json!(param);
+        }
+        if !self.details.is_empty() {
             error["details"] = json!(self.details);
         }
-        (self.status, Json(json!({ "error": error }))).into_response()
+        if let Some(rate_limit) = rate_limit {
+            error["rate_limit"] = rate_limit;
+        }
+        let retry_after = retry_after.map(|seconds| [(RETRY_AFTER, seconds)]);
+        (self.status, retry_after, Json(json!({ "error": error }))).into_response()
     }
 }

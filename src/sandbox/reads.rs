@@ -7,12 +7,15 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::exchange::{Answer, Exchange, pause};
+use super::limiter::Policy;
 use super::problem::{Detail, Problem};
-use super::{Address, Endpoint, Received};
+use super::settings::listed;
+use super::{Address, Received};
 
 const WORKSPACE: &str = "ws_00000000000000000000000001";
 const FOUNDED: &str = "2026-01-01T00:00:00Z";
@@ -90,17 +93,54 @@ impl<'a> View<'a> {
 
 async fn read(
     exchange: Exchange,
+    policy: Policy,
     look: impl FnOnce(&Exchange) -> Result<Value, Problem> + Send + 'static,
 ) -> Response {
     let work = |exchange: Arc<Exchange>, delay| async move {
         pause(delay).await;
         Answer::of(look(&exchange).map(Json))
     };
-    exchange.run(Endpoint::Read, work).await
+    exchange.run(policy, work).await
 }
 
-fn page(data: Vec<Value>, next_cursor: Option<String>) -> Value {
-    json!({"data": data, "next_cursor": next_cursor, "prev_cursor": null, "refresh_cursor": null})
+#[derive(Deserialize)]
+pub struct Paging {
+    limit: Option<usize>,
+    starting_after: Option<String>,
+}
+
+impl Paging {
+    /// The number of the last row of the page before.
+    fn cursor(&self) -> Result<Option<u64>, Problem> {
+        let Some(cursor) = &self.starting_after else { return Ok(None) };
+        let number = cursor.strip_prefix("cursor").and_then(|number| number.parse().ok());
+        let bad = || invalid("starting_after", "is not a next_cursor").coded("E01012");
+        number.map(Some).ok_or_else(bad)
+    }
+
+    /// `rows` are those past the cursor, each with its number.
+    fn page(
+        &self,
+        mut rows: impl Iterator<Item = (u64, impl Serialize)>,
+    ) -> Result<Value, Problem> {
+        let limit = self.limit.unwrap_or(25);
+        if !(1..=100).contains(&limit) {
+            return Err(invalid("limit", "must be from 1 to 100"));
+        }
+        let (numbers, data): (Vec<_>, Vec<_>) = rows.by_ref().take(limit).unzip();
+        let next = rows.next().and(numbers.last()).map(|last| format!("cursor{last}"));
+        Ok(json!({"data": data, "next_cursor": next, "prev_cursor": null, "refresh_cursor": null}))
+    }
+
+    /// A page of a list whose rows keep their places.
+    fn page_of_all(&self, rows: impl Iterator<Item = Value>) -> Result<Value, Problem> {
+        let after = self.cursor()?.unwrap_or(0);
+        self.page((1..).zip(rows).filter(|(number, _)| *number > after))
+    }
+}
+
+fn query<T>(parsed: Result<Query<T>, QueryRejection>) -> Result<T, Problem> {
+    parsed.map(|Query(value)| value).map_err(|error| invalid("query", error.body_text()))
 }
 
 fn invalid(param: &str, message: impl ToString) -> Problem {
@@ -108,7 +148,8 @@ fn invalid(param: &str, message: impl ToString) -> Problem {
     Problem::of_status(422).detailing(vec![detail])
 }
 
-pub async fn workspace(exchange: Exchange) -> Response {
+pub async fn workspace(mut exchange: Exchange) -> Response {
+    exchange.forbidden = exchange.settings.management_forbidden;
     let workspace = json!({
         "id": WORKSPACE,
         "organization_id": "org_00000000000000000000000001",
@@ -117,22 +158,27 @@ pub async fn workspace(exchange: Exchange) -> Response {
         "created_at": FOUNDED,
         "updated_at": FOUNDED,
     });
-    read(exchange, |_| Ok(workspace)).await
+    read(exchange, Policy::Get, |_| Ok(workspace)).await
 }
 
-pub async fn domains(exchange: Exchange) -> Response {
-    read(exchange, |Exchange { settings, .. }| {
+pub async fn domains(
+    mut exchange: Exchange,
+    paging: Result<Query<Paging>, QueryRejection>,
+) -> Response {
+    exchange.forbidden = exchange.settings.management_forbidden;
+    read(exchange, Policy::List, |Exchange { settings, .. }| {
         let samples = ["example.com".to_owned(), "unverified.example.com".to_owned()];
         let names = if settings.domains.is_empty() { &samples[..] } else { &settings.domains };
+        let others = settings.warning_domains.iter().filter(|name| !listed(names, name));
         let domain = |(index, name): (usize, &String)| {
-            let status = if settings.verifies(name) { "verified" } else { "pending" };
+            let status = settings.sending_status(name);
             let unset = json!({"status": "not_configured"});
             json!({
                 "id": format!("dom_{index:026}"),
                 "workspace_id": WORKSPACE,
                 "domain": name,
                 "vendor": "other",
-                "status": status,
+                "status": if status == "pending" { "pending" } else { "verified" },
                 "settings": {},
                 "dkim": {"mode": "txt", "selector": "sandbox", "key_size": 2048},
                 "capabilities": {
@@ -147,7 +193,7 @@ pub async fn domains(exchange: Exchange) -> Response {
                 "updated_at": FOUNDED,
             })
         };
-        Ok(page(names.iter().enumerate().map(domain).collect(), None))
+        query(paging)?.page_of_all(names.iter().chain(others).enumerate().map(domain))
     })
     .await
 }
@@ -160,14 +206,17 @@ pub struct Filter {
     category: Option<String>,
     created_after: Option<Timestamp>,
     created_before: Option<Timestamp>,
-    limit: Option<usize>,
-    starting_after: Option<String>,
+    // These two are read by `Paging`.
+    #[serde(rename = "limit")]
+    _limit: Option<IgnoredAny>,
+    #[serde(rename = "starting_after")]
+    _starting_after: Option<IgnoredAny>,
 }
 
 impl Filter {
     fn admits(&self, Received { mail, time, .. }: &Received) -> bool {
         let is = |address: &Address, email: &str| address.email.eq_ignore_ascii_case(email);
-        self.to.as_ref().is_none_or(|to| mail.to.iter().any(|address| is(address, to)))
+        self.to.as_ref().is_none_or(|to| mail.recipients().any(|(_, _, address)| is(address, to)))
             && self.from.as_ref().is_none_or(|from| is(&mail.from, from))
             && self.category.as_ref().is_none_or(|category| category == mail.category)
             && self.created_after.is_none_or(|after| *time >= after)
@@ -179,40 +228,44 @@ impl Filter {
 pub async fn messages(
     exchange: Exchange,
     filter: Result<Query<Filter>, QueryRejection>,
+    paging: Result<Query<Paging>, QueryRejection>,
 ) -> Response {
-    read(exchange, |exchange| {
-        let Query(filter) = filter.map_err(|error| invalid("query", error.body_text()))?;
-        let limit = filter.limit.unwrap_or(25);
-        if !(1..=100).contains(&limit) {
-            return Err(invalid("limit", "must be from 1 to 100"));
-        }
-        let below = match &filter.starting_after {
-            None => u64::MAX,
-            Some(cursor) => (cursor.strip_prefix("cursor").and_then(|n| n.parse().ok()))
-                .ok_or_else(|| invalid("starting_after", "is not a next_cursor"))?,
-        };
+    read(exchange, Policy::List, |exchange| {
+        let (filter, paging) = (query(filter)?, query(paging)?);
+        let below = paging.cursor()?.unwrap_or(u64::MAX);
         let state = exchange.sandbox.state.lock();
-        let mut found =
-            state.inbox.messages().rev().filter(|m| m.number < below && filter.admits(m));
-        let shown: Vec<_> = found.by_ref().take(limit).collect();
-        let next = found.next().and(shown.last()).map(|last| format!("cursor{}", last.number));
-        Ok(page(shown.iter().map(|message| json!(View::accepted(message))).collect(), next))
+        let found = (state.inbox.messages().rev())
+            .filter(|m| m.number < below && is_readable(m, exchange) && filter.admits(m));
+        paging.page(found.map(|message| (message.number, View::accepted(message))))
     })
     .await
 }
 
+/// Reads lag behind sends.
+fn is_readable(message: &Received, exchange: &Exchange) -> bool {
+    let lag = i64::from(exchange.settings.read_lag);
+    lag == 0 || Timestamp::now().duration_since(message.time).as_secs() >= lag
+}
+
 fn find(exchange: &Exchange, id: &str) -> Result<Arc<Received>, Problem> {
     let state = exchange.sandbox.state.lock();
-    let found = state.inbox.messages().rev().find(|message| message.id == id);
+    let found = state.inbox.messages().rev().find(|m| m.id == id && is_readable(m, exchange));
     found.cloned().ok_or_else(|| Problem::of_status(404))
 }
 
 pub async fn message(exchange: Exchange, Path(id): Path<String>) -> Response {
-    read(exchange, move |exchange| find(exchange, &id).map(|m| json!(View::accepted(&m)))).await
+    read(exchange, Policy::MessageStatus, move |exchange| {
+        find(exchange, &id).map(|m| json!(View::accepted(&m)))
+    })
+    .await
 }
 
-pub async fn recipients(exchange: Exchange, Path(id): Path<String>) -> Response {
-    read(exchange, move |exchange| {
+pub async fn recipients(
+    exchange: Exchange,
+    Path(id): Path<String>,
+    paging: Result<Query<Paging>, QueryRejection>,
+) -> Response {
+    read(exchange, Policy::MessageStatus, move |exchange| {
         let message = find(exchange, &id)?;
         let recipient = |(index, (role, _, address)): (usize, (&str, usize, &Address))| {
             json!({
@@ -226,7 +279,7 @@ pub async fn recipients(exchange: Exchange, Path(id): Path<String>) -> Response 
                 "click_count": 0,
             })
         };
-        Ok(page(message.mail.recipients().enumerate().map(recipient).collect(), None))
+        query(paging)?.page_of_all(message.mail.recipients().enumerate().map(recipient))
     })
     .await
 }

@@ -171,6 +171,7 @@ impl Findings {
                     let id = value.as_str().and_then(|id| id.strip_prefix("ipp_")).unwrap_or("");
                     let ulid = ulid::Ulid::from_string(id).is_ok() && id == id.to_lowercase();
                     self.require(ulid || id == "shared", path, "is not the id of an IP pool");
+                    mail.ip_pool_id = value.as_str().map(str::to_owned);
                 }
                 "parameters" | "template" | "scheduled_at" => {
                     self.add(path, "is not supported by the sandbox");

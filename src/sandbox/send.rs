@@ -15,8 +15,9 @@ use serde_json::json;
 use super::exchange::{Answer, Exchange, MAX_KEY_CHARACTERS, pause};
 use super::idempotency::Claim;
 use super::inbox::Stamp;
+use super::limiter::Policy;
 use super::problem::Problem;
-use super::{Endpoint, Mail, Received, Settings, reads, schema, terminal};
+use super::{Endpoint, Received, account, reads, schema, terminal};
 
 /// JSON may spell a character in six bytes, so a single request has more room than its message.
 const MAX_SINGLE_BYTES: usize = 26_000_000;
@@ -24,15 +25,14 @@ const MAX_BATCH_BYTES: usize = 20_000_000;
 
 pub async fn single(exchange: Exchange, body: Body) -> Response {
     let body = read(body, MAX_SINGLE_BYTES).await;
-    exchange
-        .run(Endpoint::Send, |exchange, delay| send(exchange, Endpoint::Send, body, delay))
-        .await
+    exchange.run(Policy::Send, |exchange, delay| send(exchange, Endpoint::Send, body, delay)).await
 }
 
 pub async fn batch(exchange: Exchange, body: Body) -> Response {
     let body = read(body, MAX_BATCH_BYTES).await;
-    let endpoint = Endpoint::Batch;
-    exchange.run(endpoint, move |exchange, delay| send(exchange, endpoint, body, delay)).await
+    exchange
+        .run(Policy::Batch, |exchange, delay| send(exchange, Endpoint::Batch, body, delay))
+        .await
 }
 
 /// Reads on for a while past the limit, so that a client that is still writing sees its 413.
@@ -79,7 +79,8 @@ async fn once(
         return Err(Problem::of_status(400).saying("Idempotency-Key must be 1-255 characters."));
     }
     let claim = key.map(|key| Claim::new(key, endpoint, body));
-    let earlier = claim.map_or(Ok(None), |claim| sandbox.state.lock().keys.begin(claim))?;
+    let lock = Duration::from_secs(settings.key_lock.into());
+    let earlier = claim.map_or(Ok(None), |claim| sandbox.state.lock().keys.begin(claim, lock))?;
     pause(delay).await;
     if let Some(outcome) = earlier {
         let reply = outcome.map_err(|problem| *problem).and_then(|stamp| {
@@ -91,58 +92,30 @@ async fn once(
 
     let checked = schema::read(endpoint, body, settings).and_then(|items| {
         let mails = items.iter().map(|(mail, _)| mail);
-        check_account(mails, endpoint, settings).map(|()| items)
+        account::check(mails.clone(), endpoint, settings)?;
+        sandbox.state.lock().caps.spend(mails, settings).map(|()| items)
     });
-    let mut state = sandbox.state.lock();
-    let stamp = state.inbox.stamp(checked.as_ref().map_or(0, Vec::len));
-    if let Some(claim) = claim {
+    let (outcome, taken) = {
+        let mut state = sandbox.state.lock();
+        let stamp = state.inbox.stamp(checked.as_ref().map_or(0, Vec::len));
         let outcome = checked.as_ref().map(|_| stamp).map_err(|problem| problem.clone().into());
-        state.keys.finish(claim, outcome, settings.remember_keys);
-    }
-    let messages = stamped(stamp, endpoint, checked?);
-    for message in &messages {
-        state.journal.counters.messages += 1;
-        state.journal.counters.recipients += message.mail.recipients().count() as u64;
-        state.inbox.keep(message.clone(), settings);
-    }
-    drop(state);
+        let taken = checked.map(|items| stamped(stamp, endpoint, items));
+        for message in taken.iter().flatten() {
+            state.journal.counters.messages += 1;
+            state.journal.counters.recipients += message.mail.recipients().count() as u64;
+            state.inbox.keep(message.clone(), settings);
+        }
+        (outcome, taken)
+    };
     if settings.print {
-        messages.iter().for_each(|message| terminal::show(message));
+        taken.iter().flatten().for_each(|message| terminal::show(message));
     }
+    pause(exchange.storing_takes).await;
+    if let Some(claim) = claim {
+        sandbox.state.lock().keys.finish(claim, outcome, settings.remember_keys);
+    }
+    let messages = taken?;
     Ok(Answer { accepted: messages.len(), ..Answer::of(reply(endpoint, &messages)) })
-}
-
-/// The refusals that depend on the account, which a replay does not meet again.
-fn check_account<'a>(
-    mails: impl Iterator<Item = &'a Mail>,
-    endpoint: Endpoint,
-    settings: &Settings,
-) -> Result<(), Problem> {
-    let listed = |list: &[String], item: &str| list.iter().any(|x| x.eq_ignore_ascii_case(item));
-    for (index, mail) in mails.enumerate() {
-        let mut findings = schema::Findings::default();
-        findings.enter(endpoint, index, settings);
-        for (name, _) in mail.headers.iter().filter(|h| listed(&settings.refused_headers, &h.0)) {
-            findings.add(format_args!("headers.{name}"), "is reserved");
-        }
-        if !findings.details.is_empty() {
-            return Err(Problem::of_status(422).detailing(findings.details));
-        }
-        if !settings.verifies(mail.from.domain()) {
-            return Err(Problem::unverified(mail.from.domain(), findings.path("from.email")));
-        }
-        for (field, place, address) in mail.recipients() {
-            if (settings.strict && address.is_reserved())
-                || listed(&settings.refused_recipients, &address.email)
-            {
-                findings.add(format_args!("{field}[{place}].email"), "cannot be sent to");
-            }
-        }
-        if !findings.details.is_empty() {
-            return Err(Problem::undeliverable(findings.details));
-        }
-    }
-    Ok(())
 }
 
 fn stamped(stamp: Stamp, endpoint: Endpoint, items: Vec<schema::Item>) -> Vec<Arc<Received>> {

@@ -1,5 +1,7 @@
 //! What the sandbox's account is like. All of it can be changed while the sandbox runs.
 
+use std::collections::BTreeMap;
+
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,7 @@ pub struct Settings {
     pub quota: u64,
     /// Batches in a window: the `email_batch` policy.
     pub batch_quota: u64,
+    /// Reads in a window, under each of the three policies on reads.
     pub read_quota: u64,
     /// In seconds.
     pub window: u64,
@@ -25,13 +28,32 @@ pub struct Settings {
     pub revoked: Option<u16>,
     /// The key may only send.
     pub reads_forbidden: bool,
+    /// The key may send and read messages, but may not read the workspace or its domains.
+    pub management_forbidden: bool,
+    /// Seconds before a message shows in reads.
+    pub read_lag: u32,
+    /// Seconds after which the lock on an idempotency key lapses, though its request still runs.
+    pub key_lock: u32,
     pub batch_unavailable: bool,
     /// A refused batch says which of its items is at fault.
     pub batch_index: bool,
+    /// A refusal of recipients says which they are.
+    pub recipient_index: bool,
     /// Recipients at reserved domains are refused, as Bird refuses them.
     pub strict: bool,
     /// The verified sender domains. Empty: all that do not start with `unverified.`.
     pub domains: Vec<String>,
+    /// Domains in the state `warning`, which can still send.
+    pub warning_domains: Vec<String>,
+    /// The IP pools that exist, besides `ipp_shared`. Empty: all that are well-formed.
+    pub ip_pools: Vec<String>,
+    /// How many messages each of these From addresses may send, counted from when it is listed.
+    pub sender_caps: BTreeMap<String, u64>,
+    /// The error code of a cap's 429.
+    pub cap_code: String,
+    /// Its `Retry-After`, in seconds. Unset: it has none.
+    pub cap_retry_after: Option<u64>,
+    pub refused_tags: Vec<String>,
     pub refused_headers: Vec<String>,
     pub refused_recipients: Vec<String>,
     /// How many messages, and how many requests, are remembered.
@@ -56,17 +78,27 @@ impl Default for Settings {
         Self {
             quota: 100,
             batch_quota: 30,
-            read_quota: 1000,
+            read_quota: 150,
             window: 60,
             aligned: false,
             headers: HeaderMode::Normal,
             key: None,
             revoked: None,
             reads_forbidden: false,
+            management_forbidden: false,
+            read_lag: 0,
+            key_lock: 30,
             batch_unavailable: false,
-            batch_index: true,
+            batch_index: false,
+            recipient_index: false,
             strict: false,
             domains: Vec::new(),
+            warning_domains: Vec::new(),
+            ip_pools: Vec::new(),
+            sender_caps: BTreeMap::new(),
+            cap_code: "E04010".into(),
+            cap_retry_after: None,
+            refused_tags: Vec::new(),
             refused_headers: Vec::new(),
             refused_recipients: Vec::new(),
             remember: 10_000,
@@ -92,12 +124,24 @@ impl Settings {
         }
     }
 
-    pub(super) fn verifies(&self, domain: &str) -> bool {
-        if self.domains.is_empty() {
+    /// A domain's `capabilities.sending.status`. It can send unless that is `pending`.
+    pub(super) fn sending_status(&self, domain: &str) -> &'static str {
+        let verified = if self.domains.is_empty() {
             !domain.to_ascii_lowercase().starts_with("unverified.")
         } else {
-            self.domains.iter().any(|verified| verified.eq_ignore_ascii_case(domain))
+            listed(&self.domains, domain)
+        };
+        if listed(&self.warning_domains, domain) {
+            "warning"
+        } else if verified {
+            "verified"
+        } else {
+            "pending"
         }
+    }
+
+    pub(super) fn has_pool(&self, pool: &str) -> bool {
+        pool == "ipp_shared" || self.ip_pools.is_empty() || listed(&self.ip_pools, pool)
     }
 
     pub(super) fn authorise(&self, headers: &HeaderMap) -> Result<(), Problem> {
@@ -111,6 +155,10 @@ impl Settings {
         }
         self.revoked.map_or(Ok(()), |status| Err(Problem::of_status(status)))
     }
+}
+
+pub(super) fn listed(list: &[String], item: &str) -> bool {
+    list.iter().any(|other| other.eq_ignore_ascii_case(item))
 }
 
 /// `bk_{region}_...` or `bm_{region}_...`, where a region is two letters and digits.

@@ -55,7 +55,8 @@ fn a_bad_item_fails_alone_whether_or_not_bird_names_it() {
     for named in [true, false] {
         let (api, mut relay) =
             backlog(100, |n| if n == 61 { "bad@example.org" } else { "a@b.org" });
-        api.set(json!({"refused_recipients": ["bad@example.org"], "batch_index": named}));
+        api.set(json!({"refused_recipients": ["bad@example.org"]}));
+        api.set(json!({"batch_index": named, "recipient_index": named}));
         relay.restart();
         api.wait_for(90);
         api.set(json!({"quota": 1000}));

@@ -21,15 +21,15 @@ fn a_batch_costs_one_unit_of_its_own_policy_and_answers_in_order() {
 }
 
 #[test]
-fn one_bad_item_refuses_all_and_is_named_unless_that_is_turned_off() {
+fn one_bad_item_refuses_all_and_is_named_only_on_request() {
     let api = Sandbox::start("");
     let mut mails = vec![hello(); 20];
     mails[17] = mail(json!({"to": [{"email": "nobody"}]}));
+    assert_eq!(batch(&api, &mails).params(), ["to[0].email"]);
+    api.set(json!({"batch_index": true}));
     assert_eq!(batch(&api, &mails).params(), ["messages[17].to[0].email"]);
     let unverified = [hello(), mail(json!({"from": "a@unverified.example.com"}))];
-    assert_eq!(batch(&api, &unverified).params(), ["messages[1].from.email"]);
-    api.set(json!({"batch_index": false}));
-    assert_eq!(batch(&api, &mails).params(), ["to[0].email"]);
+    assert_eq!(batch(&api, &unverified).body["error"]["param"], "messages[1].from.email");
     assert_eq!(api.counters().messages, 0);
 }
 

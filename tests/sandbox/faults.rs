@@ -85,10 +85,13 @@ fn the_account_can_refuse_keys_headers_and_recipients() {
     for status in [401, 402, 403, 421] {
         api.set(json!({ "revoked": status }));
         assert_eq!(send(&api, &hello()).status, status);
+        for path in ["/v1/workspace", "/v1/email/domains", SEND] {
+            assert_eq!(get(&api, path).status, status);
+        }
     }
     api.set(json!({"revoked": null, "refused_headers": ["x-odd"]}));
     assert_eq!(send(&api, &mail(json!({"headers": {"X-Odd": "1"}}))).params(), ["headers.X-Odd"]);
-    api.set(json!({"refused_recipients": ["bob@example.org"]}));
+    api.set(json!({"refused_recipients": ["bob@example.org"], "recipient_index": true}));
     assert_eq!(send(&api, &mail(json!({"bcc": ["Bob@example.org"]}))).params(), ["bcc[0].email"]);
     assert_eq!(send(&api, &hello()).status, 202);
 }

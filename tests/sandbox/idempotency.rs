@@ -72,6 +72,21 @@ fn a_key_is_locked_while_its_request_runs_even_if_the_client_has_gone() {
 }
 
 #[test]
+fn a_lock_lapses_and_a_slow_request_then_runs_twice() {
+    for kind in ["delay", "slow_store"] {
+        let api = Sandbox::start("--key-lock 1");
+        api.fault(json!({"kind": kind, "ms": 5000}));
+        assert!(keyed(&api, "k", &hello()).timeout(ms(2000)).send().unwrap_err().is_timeout());
+        assert_eq!(api.counters().messages, usize::from(kind == "slow_store"));
+        let second = Answer::to(keyed(&api, "k", &hello()));
+        assert_eq!((second.status, second.header("idempotency-replay")), (202, None));
+        eventually("both to finish", || api.counters().status(202) == 2);
+        assert_eq!(Answer::to(keyed(&api, "k", &hello())).body["id"], second.body["id"]);
+        assert_eq!(api.counters().messages, 2);
+    }
+}
+
+#[test]
 fn keys_are_forgotten_on_request_and_past_the_limit() {
     let api = Sandbox::start("--remember-keys 2");
     let replays =

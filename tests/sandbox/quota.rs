@@ -22,7 +22,29 @@ fn requests_are_counted_and_every_status_reports_the_policy() {
     assert_eq!(limited.error(), (429, "E01003"));
     assert_eq!(limited.body["error"]["type"], "rate_limit_error");
     assert_eq!(limited.header("retry-after"), Some(&*limited.limit("t").to_string()));
+    let policy =
+        json!({"policy": "email_send", "scope": "organization", "limit": 2, "window": 600});
+    assert_eq!(limited.body["error"]["rate_limit"], policy);
     assert_eq!(api.counters().messages, 1);
+}
+
+#[test]
+fn a_senders_cap_is_a_429_with_quota_left_that_is_replayed() {
+    let api = Sandbox::start("--quota 100 --window 600");
+    api.set(json!({"sender_caps": {"App@example.com": 2}}));
+    assert_eq!(send(&api, &hello()).status, 202);
+    assert_eq!(batch(&api, &[hello(), hello()]).error(), (429, "E04010"));
+    assert_eq!(send(&api, &hello()).status, 202);
+    let capped = Answer::to(keyed(&api, "k", &hello()));
+    assert_eq!((capped.error(), capped.limit("r")), ((429, "E04010"), 97));
+    assert!(capped.header("retry-after").is_none() && capped.body["error"]["rate_limit"].is_null());
+    assert_eq!(send(&api, &mail(json!({"from": "other@example.com"}))).status, 202);
+    api.set(json!({"cap_code": "E04067", "cap_retry_after": 86_400}));
+    let capped = send(&api, &hello());
+    assert_eq!((capped.error(), capped.header("retry-after")), ((429, "E04067"), Some("86400")));
+    api.set(json!({"sender_caps": {}}));
+    assert_eq!(Answer::to(keyed(&api, "k", &hello())).error(), (429, "E04010"));
+    assert_eq!(send(&api, &hello()).status, 202);
 }
 
 #[test]

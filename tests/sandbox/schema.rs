@@ -149,14 +149,30 @@ fn senders_must_be_verified() {
     assert_eq!(send(&api, &from("a@unverified.example.com")).error(), (422, "E04006"));
     let api = Sandbox::start("--domain shop.dev");
     assert_eq!(send(&api, &from("a@Shop.dev")).status, 202);
-    assert_eq!(send(&api, &from("a@anything.dev")).error(), (422, "E04006"));
+    let answer = send(&api, &from("a@anything.dev"));
+    assert_eq!((answer.error(), answer.body["error"].get("param")), ((422, "E04006"), None));
+}
+
+#[test]
+fn a_pool_must_exist_and_a_tag_can_be_refused() {
+    let [known, unknown] = [1, 2].map(|n| format!("ipp_{n:026}"));
+    let api = Sandbox::start(&format!("--ip-pool {known}"));
+    let through = |pool: &str| send(&api, &mail(json!({ "ip_pool_id": pool })));
+    assert_eq!([&known, "ipp_shared"].map(|pool| through(pool).status), [202; 2]);
+    let answer = through(&unknown);
+    assert_eq!((answer.status, answer.params()), (422, vec!["ip_pool_id"]));
+    api.set(json!({"refused_tags": ["n1"]}));
+    assert_eq!(send(&api, &mail(json!({"tags": tags(2)}))).params(), ["tags[1].name"]);
 }
 
 #[test]
 fn strict_refuses_reserved_recipients() {
     let api = Sandbox::start("--strict");
+    let answer = send(&api, &mail(json!({"to": ["a@shop.dev"], "cc": ["b@mail.invalid"]})));
+    assert_eq!((answer.error(), answer.params()), ((422, "E04011"), vec![]));
+    assert_eq!(answer.body["error"]["param"], "to");
+    api.set(json!({"recipient_index": true}));
     let answer = send(&api, &mail(json!({"cc": ["a@shop.dev", "b@mail.invalid"]})));
-    assert_eq!(answer.error(), (422, "E04011"));
     assert_eq!(answer.params(), ["to[0].email", "cc[1].email"]);
     assert_eq!(send(&api, &mail(json!({"to": ["a@shop.dev"]}))).status, 202);
 }

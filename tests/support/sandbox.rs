@@ -72,6 +72,7 @@ impl Sandbox {
             ("--listen", "127.0.0.1:0"),
             ("--quota", "10000000"),
             ("--batch-quota", "10000000"),
+            ("--read-quota", "10000000"),
             ("--remember", "1000000"),
             ("--remember-bytes", "1GiB"),
         ] {
