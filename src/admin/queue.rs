@@ -44,6 +44,9 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Changed {
     pub changed: u64,
+    /// Of those changed: neither failed nor parked, so a retry only ends its back-off.
+    #[serde(default)]
+    pub pending: u64,
     /// Of those changed.
     pub maybe_sent: u64,
     /// Of those changed: still to be sent, and its client was told 452 and has not yet retried.
@@ -229,6 +232,7 @@ pub(super) fn change(
                         continue;
                     }
                     counts.changed += 1;
+                    counts.pending += u64::from(record.failure.is_none());
                     counts.maybe_sent +=
                         u64::from(record.doubt.is_some() || state == State::Parked);
                     counts.held +=

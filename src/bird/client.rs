@@ -25,7 +25,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 pub enum ReadError {
     #[error("Bird does not accept the key: {0}")]
     BadKey(String),
-    /// Usual for a send-only key.
     #[error("the key may not read this")]
     Forbidden,
     /// Asking again would not help.
@@ -38,7 +37,10 @@ pub enum ReadError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Domain {
     pub name: String,
+    /// Bird sends mail from it.
     pub verified: bool,
+    /// It still sends, but Bird has found something wrong with it.
+    pub has_warning: bool,
 }
 
 #[derive(Clone)]
@@ -73,10 +75,18 @@ impl Client {
         Ok(Self { http, messages: under(&base_url, "email/messages"), base_url, timeout })
     }
 
-    /// Whether Bird knows the key. Sends nothing.
-    pub async fn check_key(&self) -> Result<(), ReadError> {
-        match self.get(under(&self.base_url, "workspace"), &[]).await {
-            Ok(_) | Err(ReadError::Forbidden) => Ok(()),
+    pub async fn may_read_workspace(&self) -> Result<bool, ReadError> {
+        self.may_read(under(&self.base_url, "workspace"), &[]).await
+    }
+
+    pub async fn may_list_messages(&self) -> Result<bool, ReadError> {
+        self.may_read(self.messages.clone(), &[("limit", "1".into())]).await
+    }
+
+    async fn may_read(&self, url: Url, query: &[(&str, String)]) -> Result<bool, ReadError> {
+        match self.get(url, query).await {
+            Ok(_) => Ok(true),
+            Err(ReadError::Forbidden) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -85,8 +95,13 @@ impl Client {
         let mut domains = Vec::new();
         let collect = |item: &Value| {
             let name = item["domain"].as_str().or(item["name"].as_str())?.to_owned();
-            let verified = item["capabilities"]["sending"]["status"] == "verified";
-            domains.push(Domain { name, verified });
+            let status = &item["capabilities"]["sending"]["status"];
+            let has_warning = status == "warning";
+            domains.push(Domain {
+                name,
+                verified: status == "verified" || has_warning,
+                has_warning,
+            });
             None::<()>
         };
         self.search(under(&self.base_url, "email/domains"), Vec::new(), collect).await?;

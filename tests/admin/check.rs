@@ -27,8 +27,6 @@ fn a_good_set_up_lists_its_domains_and_nothing_is_sent_or_made() {
     let api = Sandbox::start("--domain shop.example");
     let relay = Relay::configure(&api.url, "").stopped();
     assert_has(&ask(&relay, "check"), &["verified: shop.example", "0 errors, 0 warnings."]);
-    api.set(json!({"reads_forbidden": true}));
-    assert_has(&ask(&relay, "check"), &["may not read them", "0 errors, 0 warnings."]);
     assert_eq!(api.attempts().len(), 0);
     assert!(!relay.spool().exists());
 }
@@ -44,6 +42,31 @@ fn a_key_that_is_missing_refused_or_cannot_be_tried_is_an_error() {
     let cut_off = Relay::configure(&format!("http://127.0.0.1:{}", free_port()), "").stopped();
     assert_has(&complaint(&cut_off, "key"), &["error", "firewall"]);
     ask(&cut_off, "check --offline");
+}
+
+#[test]
+fn a_key_is_judged_by_whether_it_may_list_messages() {
+    let api = Sandbox::start("");
+    let relay = Relay::configure(&api.url, "").stopped();
+    // `check` reads the workspace, the messages and the domains, in that order.
+    let answer_reads = |statuses: [u16; 3]| {
+        api.clear_faults();
+        for status in statuses {
+            api.fault(match status {
+                200 => json!({"endpoint": "read", "kind": "delay", "ms": 0}),
+                _ => json!({"endpoint": "read", "kind": "status", "status": status}),
+            });
+        }
+    };
+    for harmless in [[403, 200, 403], [200, 429, 403]] {
+        answer_reads(harmless);
+        assert_has(&ask(&relay, "check"), &["may not read them", "0 errors, 0 warnings."]);
+    }
+    answer_reads([200, 403, 200]);
+    assert_has(&complaint(&relay, "key"), &["warning", "emails:write"]);
+    answer_reads([403, 403, 403]);
+    assert_has(&complaint(&relay, "key"), &["error", "403", "emails:write"]);
+    assert_eq!(api.attempts().len(), 0);
 }
 
 #[test]

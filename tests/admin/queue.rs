@@ -92,6 +92,22 @@ fn failed_mail_shows_its_reason_and_goes_once_when_retried() {
 }
 
 #[test]
+fn mail_that_was_only_waiting_is_not_called_retried() {
+    let api = Sandbox::start("");
+    let relay = Relay::start(&api, NO_VERDICT);
+    submit(&relay, Mail::new("failed").from(UNVERIFIED));
+    status_when(&relay, "/queue/failed", 1);
+    ask(&relay, "queue pause");
+    let id = submit(&relay, Mail::new("waiting"));
+    let said = ask(&relay, &format!("queue retry {id}"));
+    assert!(said.starts_with("1 request already waiting") && !said.contains("retried"), "{said}");
+    let counts = json!({
+        "retried": 1, "already_waiting": 1, "maybe_sent": 0, "held": 0, "busy": 0, "not_found": []
+    });
+    assert_eq!(report(&relay, "queue retry --all"), counts);
+}
+
+#[test]
 fn sent_mail_is_found_by_any_of_its_three_ids() {
     let api = Sandbox::start("");
     let relay = Relay::start(&api, "");

@@ -30,25 +30,63 @@ pub async fn check(config: &Config, offline: bool, report: &mut Report) {
     }
 }
 
+/// What reads can tell about whether a key may send. The scope for sending includes reading the
+/// list of messages, but not the workspace.
+enum KeyAccess {
+    Sufficient,
+    /// It may read the workspace, but not the messages.
+    Doubtful,
+    /// It may read neither.
+    Denied,
+}
+
+async fn key_access(client: &Client) -> Result<KeyAccess, ReadError> {
+    match (client.may_read_workspace().await?, client.may_list_messages().await) {
+        // An error is let pass, since others may have spent the small quota for lists.
+        (_, Ok(true)) | (true, Err(_)) => Ok(KeyAccess::Sufficient),
+        (true, Ok(false)) => Ok(KeyAccess::Doubtful),
+        (false, Ok(false)) => Ok(KeyAccess::Denied),
+        (false, Err(error)) => Err(error),
+    }
+}
+
 async fn ask_bird(config: &Config, account: &Account, report: &mut Report) {
     let client = match Client::new(account, config.api.timeout) {
         Ok(client) => client,
         Err(error) => return report.fail("key", error, "Install the package ca-certificates."),
     };
     let url = &account.base_url;
-    if let Err(error) = client.check_key().await {
-        let advice = match error {
-            ReadError::BadKey(_) => {
-                "Copy the key again from Bird, or make a new one that may send email."
-            }
-            ReadError::Unavailable(_) => {
-                "Check DNS, the firewall and HTTPS_PROXY, or try again later."
-            }
-            _ => "Check the wallet, and that api.base_url or BIRD_BASE_URL is the key's region.",
-        };
-        return report.fail("key", format_args!("{url}: {error}"), advice);
+    const GIVE_SCOPE: &str =
+        "Give the key the scope emails:write at Bird, or make one that has it.";
+    match key_access(&client).await {
+        Ok(KeyAccess::Sufficient) => report.ok("key", format_args!("accepted by {url}")),
+        Ok(KeyAccess::Doubtful) => {
+            let message =
+                format!("{url}: the key may not list messages, so perhaps it cannot send");
+            report.warn("key", message, GIVE_SCOPE);
+        }
+        Ok(KeyAccess::Denied) => {
+            let message = format!(
+                "{url}: 403 for the workspace and for the list of messages, which a key that \
+                 sends mail may read"
+            );
+            return report.fail("key", message, GIVE_SCOPE);
+        }
+        Err(error) => {
+            let advice = match error {
+                ReadError::BadKey(_) => {
+                    "Copy the key again from Bird, or make a new one that may send email."
+                }
+                ReadError::Unavailable(_) => {
+                    "Check DNS, the firewall and HTTPS_PROXY, or try again later."
+                }
+                _ => {
+                    "Check the wallet, and that api.base_url or BIRD_BASE_URL is the key's region."
+                }
+            };
+            return report.fail("key", format_args!("{url}: {error}"), advice);
+        }
     }
-    report.ok("key", format_args!("accepted by {url}"));
     match client.domains().await {
         Ok(domains) => judge_domains(config, domains, report),
         Err(ReadError::Forbidden) => {
@@ -80,6 +118,13 @@ fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
             "domains",
             format_args!("{count} not verified: {}", pending.join(", ")),
             "Bird refuses mail from there until the DNS records that it shows are published.",
+        );
+    }
+    for Domain { name, .. } in domains.iter().filter(|domain| domain.has_warning) {
+        report.warn(
+            "domains",
+            format_args!("{name} sends for now, but Bird has a warning about it"),
+            "Compare its DNS records with those that Bird shows.",
         );
     }
     let senders = [

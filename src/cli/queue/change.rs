@@ -35,12 +35,14 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         Action::Retry => ("retrying", "retried"),
         Action::Delete => ("deleting", "deleted"),
     };
+    let only_waiting = |counts: &Changed| if action == Action::Retry { counts.pending } else { 0 };
     let ids: BTreeSet<_> = chosen.ids.iter().copied().map(Some).collect();
     let (mut total, mut missing) = (Changed::default(), Vec::new());
     for id in if ids.is_empty() { [None].into() } else { ids } {
         let (filter, before) = (Filter { id, ..chosen.filter.clone() }, total.changed + total.busy);
         let add = |_: &mut Out, page: Changed| {
             total.changed += page.changed;
+            total.pending += page.pending;
             total.maybe_sent += page.maybe_sent;
             total.held += page.held;
             total.busy += page.busy;
@@ -48,13 +50,15 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         };
         let question = |cursor| Question::Change(action, filter.clone(), cursor);
         let walked = session.walk(Some(doing), question, add);
-        walked.with_context(|| format!("{done} at least {}", counted(total.changed, "request")))?;
+        let so_far = counted(total.changed - only_waiting(&total), "request");
+        walked.with_context(|| format!("{done} at least {so_far}"))?;
         if let Some(id) = id.filter(|_| total.changed + total.busy == before) {
             remark(session.absence(id)?);
             missing.push(id.to_string());
         }
     }
-    let Changed { changed, maybe_sent, held, busy } = total;
+    let Changed { changed, maybe_sent, held, busy, .. } = total;
+    let waiting = only_waiting(&total);
     let exit = match action {
         // What is under way needs no retry.
         Action::Delete if busy > 0 => Exit::NotNow,
@@ -62,16 +66,28 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         _ => Exit::Done,
     };
     if session.json {
-        let report = json!({
-            done: changed, "maybe_sent": maybe_sent, "held": held, "busy": busy, "not_found": missing
+        let mut report = json!({
+            done: changed - waiting,
+            "maybe_sent": maybe_sent,
+            "held": held,
+            "busy": busy,
+            "not_found": missing,
         });
+        if action == Action::Retry {
+            report["already_waiting"] = waiting.into();
+        }
         session.out.json(&report)?;
         return session.out.end(exit);
     }
     let mut lines = Vec::new();
-    if changed > 0 {
-        lines.push(format!("{} {done}.", counted(changed, "request")));
-    } else if busy == 0 && missing.is_empty() {
+    if changed > waiting {
+        lines.push(format!("{} {done}.", counted(changed - waiting, "request")));
+    }
+    if waiting > 0 {
+        let count = counted(waiting, "request");
+        lines.push(format!("{count} already waiting: any back-off is ended, but the quota holds."));
+    }
+    if changed + busy == 0 && missing.is_empty() {
         lines.push("Nothing matches.".into());
     }
     if maybe_sent > 0 {
