@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -82,7 +82,7 @@ impl Directory {
             file.as_file().sync_all()?;
             file.persist(path.join(LABEL)).map_err(io::Error::from)?;
             if is_ours_alone(path)? {
-                fs::set_permissions(path, Permissions::from_mode(0o700))?;
+                make_private(path)?;
             }
         }
         make_directory(&path.join(SEGMENTS))?;
@@ -222,6 +222,16 @@ fn is_ours_alone(path: &Path) -> io::Result<bool> {
         fs::read_dir(path)?.map(|file| Ok(file?.file_name())).collect::<io::Result<_>>()?;
     Ok(fs::metadata(path)?.permissions().mode() & STICKY == 0
         && names.iter().all(|name| expected.iter().any(|ours| name == ours)))
+}
+
+/// Only an owner may change a mode. What another user shares with us, such as a volume that belongs
+/// to root and our group, stays as it is.
+pub(super) fn make_private(path: &Path) -> io::Result<()> {
+    let found = fs::metadata(path)?;
+    if found.uid() != rustix::process::geteuid().as_raw() {
+        return Ok(());
+    }
+    fs::set_permissions(path, Permissions::from_mode(if found.is_dir() { 0o700 } else { 0o600 }))
 }
 
 fn private() -> OpenOptions {

@@ -1,14 +1,13 @@
 //! The ordered map of records, receipts and history: sled, behind a journal. The only user of sled.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
 use std::ops::Bound::{Excluded, Included};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use parking_lot::Mutex;
 
-use super::disk::sync;
+use super::disk::{make_private, sync};
 use super::journal::{Journal, Lap};
 use super::store::{Changes, Pairs};
 use super::{Error, decode, encode};
@@ -50,8 +49,7 @@ impl Index {
         let (journal, recent) = Journal::open(&path.join("journal"), lap)?;
         for file in fs::read_dir(path)? {
             let file = file?.path();
-            let mode = if file.is_dir() { 0o700 } else { 0o600 };
-            fs::set_permissions(&file, Permissions::from_mode(mode))?;
+            make_private(&file)?;
             sync(&file)?;
         }
         sync(path)?;

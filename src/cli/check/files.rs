@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use rustix::fs::Access;
+use rustix::process::geteuid;
 use x509_parser::extensions::GeneralName;
 
 use super::Report;
@@ -27,7 +28,7 @@ pub fn check(config: &Config, purpose: Purpose, report: &mut Report) {
     let path = spool_path(config, purpose);
     let path = std::path::absolute(&path).unwrap_or(path);
     spool(config, &path, purpose, report);
-    secrets(config, fs::metadata(&path).ok().map(|spool| spool.uid()), report);
+    secrets(config, owner(&path).map(|owner| owner.uid()), report);
 }
 
 fn certificate(place: &str, listener: &Listener, report: &mut Report) {
@@ -93,9 +94,9 @@ fn spool(config: &Config, path: &Path, purpose: Purpose, report: &mut Report) {
         let message = format!("{} is not a directory", nearest.display());
         return report.fail(SUBJECT, message, "Set spool.path to a directory.");
     }
-    if let Err(error) = rustix::fs::access(nearest, Access::WRITE_OK | Access::EXEC_OK) {
+    if let Err(error) = rustix::fs::access(nearest, needed_access(true)) {
         let advice = "Run this as the relay's user or with sudo, or give that user the directory.";
-        let message = format!("{shown}: cannot write to {}: {error}", nearest.display());
+        let message = format!("{shown}: cannot read and write {}: {error}", nearest.display());
         return report.fail(SUBJECT, message, advice);
     }
     let exists = match Directory::inspect(path, purpose) {
@@ -114,15 +115,22 @@ fn spool(config: &Config, path: &Path, purpose: Purpose, report: &mut Report) {
         }
     };
     let before = report.findings.len();
-    if let Some(own) = fs::metadata(path).ok().filter(|_| exists) {
-        if own.mode() & 0o077 != 0 {
-            let message = format!("{shown} holds mail, and has mode {:o}", own.mode() & 0o777);
-            report.warn(SUBJECT, message, format_args!("Run: chmod 700 {shown}"));
+    let mut state = "made at the first start";
+    if let Some((folder, owner)) = fs::metadata(path).ok().zip(owner(path)).filter(|_| exists) {
+        // In a folder that is not its own, the relay depends on the group's rights.
+        let (too_open, cure);
+        (state, too_open, cure) = match folder.uid() == owner.uid() {
+            true => ("for its owner only", 0o077, "700"),
+            false => ("shared with its group", 0o007, "o-rwx"),
+        };
+        if folder.mode() & too_open != 0 {
+            let message = format!("{shown} holds mail, and has mode {:o}", folder.mode() & 0o777);
+            report.warn(SUBJECT, message, format_args!("Run: chmod {cure} {shown}"));
         }
-        if let Some(stray) = stray(path, own.uid()).filter(|_| own.uid() != 0) {
-            let message = format!("{} does not belong to the spool's owner", stray.display());
-            let advice = format!("Run: chown -R {}:{} {shown}", own.uid(), own.gid());
-            report.fail(SUBJECT, message, advice);
+        if let Some(file) = unusable_file(path, &owner) {
+            let message = format!("the relay's user may not read and write {}", file.display());
+            let user = if geteuid().is_root() { owner.uid() } else { geteuid().as_raw() };
+            report.fail(SUBJECT, message, format_args!("Run: chown -R {user} {shown}"));
         }
     }
     let volume = rustix::fs::statvfs(nearest);
@@ -133,18 +141,37 @@ fn spool(config: &Config, path: &Path, purpose: Purpose, report: &mut Report) {
         report.fail(SUBJECT, message, "Free some space: until then all mail is refused.");
     }
     if report.findings.len() == before {
-        let state = if exists { "for its owner only" } else { "made at the first start" };
         report.ok(SUBJECT, format_args!("{shown}, {state}; {free} free"));
     }
 }
 
-/// A file of the spool's that is not `owner`'s.
-fn stray(spool: &Path, owner: u32) -> Option<PathBuf> {
+/// A file of the user that the relay runs as. The folder may be another's, so the segments count
+/// first. If those are root's, root may have run `serve` by mistake in the folder of the true owner.
+fn owner(spool: &Path) -> Option<Metadata> {
+    let segments = fs::metadata(spool.join("segments")).ok();
+    segments.filter(|segments| segments.uid() != 0).or_else(|| fs::metadata(spool).ok())
+}
+
+fn needed_access(is_folder: bool) -> Access {
+    let search = if is_folder { Access::EXEC_OK } else { Access::empty() };
+    Access::READ_OK | Access::WRITE_OK | search
+}
+
+/// A file of the spool's that would keep the relay from starting.
+fn unusable_file(spool: &Path, owner: &Metadata) -> Option<PathBuf> {
+    let is_usable = |path: &Path, file: Metadata| {
+        if !geteuid().is_root() {
+            return rustix::fs::access(path, needed_access(file.is_dir())).is_ok();
+        }
+        // Root may use every file, so it judges for the owner.
+        let by_group = file.gid() == owner.gid() && file.mode() & 0o060 == 0o060;
+        owner.uid() == 0 || file.uid() == owner.uid() || by_group
+    };
     let inside = |folder| fs::read_dir(spool.join(folder)).into_iter().flatten().flatten();
     let own = ["FORMAT", "lock", "sled", "segments"].map(|name| spool.join(name));
     let mut files =
         own.into_iter().chain(inside("sled").chain(inside("segments")).map(|f| f.path()));
-    files.find(|file| fs::metadata(file).is_ok_and(|file| file.uid() != owner))
+    files.find(|path| fs::metadata(path).is_ok_and(|file| !is_usable(path, file)))
 }
 
 /// `relay` is the user that the relay runs as, if its spool shows that.
