@@ -62,6 +62,21 @@ groups:
           summary: "{{ $labels.instance }} refuses new mail for lack of room"
           description: "`bird-relay status` names the limit."
 
+      - alert: BirdRelayPrincipalFull
+        expr: bird_relay_spool_full_principals > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses new mail from a sender that has used up its share of the spool"
+          description: "`bird-relay status` names the user and the limit."
+
+      - alert: BirdRelayLinesDropped
+        expr: increase(bird_relay_dropped_lines_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has dropped lines of its {{ $labels.stream }}"
+          description: Mail is not affected. See to whatever reads the relay's output, or to the disk that it goes to.
+
       - alert: BirdRelayRedisDown
         expr: bird_relay_cluster_redis_up == 0
         for: 5m

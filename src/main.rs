@@ -1,4 +1,5 @@
 fn main() -> std::process::ExitCode {
+    bird_relay::server::sighup::hold();
     #[cfg(target_env = "gnu")]
     return_large_buffers();
     bird_relay::cli::main()

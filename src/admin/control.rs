@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::filter::Filter;
@@ -21,6 +22,7 @@ use super::queue::{self, Action, Cursor};
 use super::status::Status;
 use crate::clock::Moment;
 use crate::relay::{Halted, Relay};
+use crate::server::descriptors;
 use crate::spool::{Purpose, QueueId};
 
 const SOCKET: &str = "control";
@@ -149,12 +151,18 @@ pub(super) fn listen(desk: Arc<Desk>) -> io::Result<()> {
     let _ = fs::remove_file(desk.path.join(SOCKET));
     let socket = at_socket(&desk.path, |path| UnixListener::bind(path))?;
     fs::set_permissions(desk.path.join(SOCKET), Permissions::from_mode(0o600))?;
+    let connections = Arc::new(Semaphore::new(descriptors::control_connections()));
     tokio::spawn(async move {
-        loop {
-            match socket.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(converse(stream, desk.clone()))),
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-            }
+        while let Ok(permit) = connections.clone().acquire_owned().await {
+            let Ok((stream, _)) = socket.accept().await else {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let conversation = converse(stream, desk.clone());
+            tokio::spawn(async move {
+                let _ = conversation.await;
+                drop(permit);
+            });
         }
     });
     Ok(())

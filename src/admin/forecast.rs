@@ -8,6 +8,8 @@ use crate::quota::Standing;
 const BATCH_POLICY: &str = "email_batch";
 /// Batches in a window on the smallest plan. Bird names the true limit only in a batch's reply.
 pub const ASSUMED_BATCHES: u64 = 5;
+/// Until then, the drain takes a batch to be worth this many single sends.
+const ASSUMED_BATCH_WORTH: f64 = 2.0;
 const USUAL_PERIOD: Duration = Duration::from_secs(60);
 /// Each window loses about this much, since the ledger waits until it has surely reset.
 const SLACK: f64 = 1.0;
@@ -54,6 +56,11 @@ fn units(policies: &[Supply], seconds: u64) -> f64 {
     each.reduce(f64::min).unwrap_or(0.0)
 }
 
+/// Units in a second, by the slowest of these policies.
+fn rate(policies: &[Supply]) -> f64 {
+    policies.iter().map(|policy| policy.limit / policy.period).fold(f64::MAX, f64::min)
+}
+
 pub struct Forecast {
     sends: Vec<Supply>,
     batches: Vec<Supply>,
@@ -86,10 +93,23 @@ impl Forecast {
         self.sends.iter().any(|policy| backlog as f64 > policy.limit)
     }
 
+    /// How many batches the drain would spend on `backlog`. It spends none on requests that the
+    /// single sends left in this window cover, nor on fewer than a batch's unit is worth.
+    pub fn batches_for(&self, backlog: u64) -> f64 {
+        let worth = match self.assumes_batches {
+            true => ASSUMED_BATCH_WORTH,
+            false => (rate(&self.sends) / rate(&self.batches)).ceil(),
+        };
+        let left = self.sends.iter().map(|policy| policy.remaining).fold(f64::MAX, f64::min);
+        let singly = worth.clamp(1.0, MAX_BATCH_ITEMS as f64 - 1.0).max(left);
+        ((backlog as f64 - singly).max(0.0) / self.batch_size).ceil()
+    }
+
     /// Seconds until `backlog` requests have gone.
     pub fn seconds(&self, backlog: u64, batching: bool) -> u64 {
+        let most_batches = if batching { self.batches_for(backlog) } else { 0.0 };
         let gone = |seconds| {
-            let batches = if batching { units(&self.batches, seconds).floor() } else { 0.0 };
+            let batches = units(&self.batches, seconds).floor().min(most_batches);
             units(&self.sends, seconds) + batches * self.batch_size
         };
         let (mut early, mut late) = (0, CENTURY);
@@ -130,6 +150,14 @@ mod tests {
         let forecast = Forecast::new(&both, 0, 1000).unwrap();
         assert_eq!(forecast.seconds(50, false), 10 + 5 * 61);
         assert_eq!(forecast.seconds(51, false), 7202);
+    }
+
+    #[test]
+    fn what_is_too_little_for_a_batch_waits_for_single_sends() {
+        let both = [policy("email_send", 20, 60, 0, 59), policy("email_batch", 5, 60, 5, 5)];
+        let forecast = Forecast::new(&both, 0, 1000).unwrap();
+        let seconds = [1, 4, 5, 100, 101, 105].map(|backlog| forecast.seconds(backlog, true));
+        assert_eq!(seconds, [64, 73, 1, 1, 64, 2]);
     }
 
     #[test]

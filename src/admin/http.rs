@@ -24,11 +24,11 @@ use super::control::{ACCEPT_PAUSE, Desk};
 use super::trend::Trend;
 use super::{metrics, page};
 use crate::sandbox::Sandbox;
+use crate::server::descriptors;
 use crate::server::front::Counters;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9025);
-/// These three keep this port's clients from taking the descriptors that mail needs.
-const CONNECTIONS: usize = 256;
+/// These two keep a slow client from holding one of this port's few connections for long.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
 
@@ -102,7 +102,7 @@ pub async fn serve(socket: TcpListener, site: Arc<Site>) {
         .fallback((StatusCode::NOT_FOUND, "Here are /, /metrics, /healthz and /readyz.\n"))
         .layer(map_response(take_precautions))
         .with_state(site);
-    let seats = Arc::new(Semaphore::new(CONNECTIONS));
+    let seats = Arc::new(Semaphore::new(descriptors::http_connections()));
     while let Ok(seat) = seats.clone().acquire_owned().await {
         let Ok((stream, _)) = socket.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;

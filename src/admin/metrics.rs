@@ -79,6 +79,9 @@ pub fn render(desk: &Desk, counters: &Counters) -> anyhow::Result<String> {
     ] {
         sheet.one(name, help, value)?;
     }
+    let dropped =
+        [("stderr", status.dropped_lines.stderr), ("stdout", status.dropped_lines.stdout)];
+    sheet.family("dropped_lines_total", "Lines that could not be printed.", "stream", dropped)?;
     sheet.one("uptime_seconds", "Time since the start.", status.uptime_seconds)?;
     queue(&sheet, &status)?;
     quota(&sheet, &status)?;
@@ -94,6 +97,7 @@ fn queue(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
     let help = "Time that the quota needs for the backlog.";
     sheet.one("drain_estimate_seconds", help, drain.drained_in_seconds)?;
     let age = queue.oldest.as_ref().map_or(0, |oldest| oldest.age_seconds);
+    let full_principals = spool.full_principals.len() as u64;
     let singly = batching.unavailable.is_some();
     [
         ("queue_oldest_age_seconds", "Age of the oldest request that is pending.", age),
@@ -105,6 +109,7 @@ fn queue(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
         ("spool_free_bytes", "Free space on the spool's volume.", spool.free_bytes),
         ("spool_min_free_bytes", "The setting spool.min_free.", spool.min_free_bytes),
         ("spool_full", "1 if new mail is refused for lack of room.", spool.full.is_some().into()),
+        ("spool_full_principals", "Principals refused for a limit of their own.", full_principals),
     ]
     .into_iter()
     .try_for_each(|(name, help, value)| sheet.one(name, help, value))

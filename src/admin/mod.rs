@@ -8,6 +8,7 @@ mod forecast;
 mod http;
 mod metrics;
 mod page;
+mod principals;
 pub mod queue;
 pub mod status;
 mod trend;

@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{Desk, Reloads};
 use super::forecast::Forecast;
+use super::principals::{self, FullPrincipal};
 use crate::admission::{below_floor, over_limit};
 use crate::clock::{Moment, Stamp, timestamp};
 use crate::config::Config;
 use crate::drain::Fault;
 use crate::relay::{Core, Halted};
+use crate::server::streams;
 use crate::spool::{Principal, Purpose, State};
 
 /// Batching is suggested only if it saves at least this many seconds.
@@ -38,6 +40,17 @@ pub struct Status {
     pub batching: Batching,
     pub spool: Spool,
     pub cluster: Option<Cluster>,
+    /// Like other late additions, absent from the answer of an older relay that is still running.
+    #[serde(default)]
+    pub dropped_lines: DroppedLines,
+}
+
+/// What the relay could not print, since its start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DroppedLines {
+    pub stderr: u64,
+    pub stdout: u64,
+    pub latest_seconds_ago: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +113,9 @@ pub struct Batching {
     pub enabled: bool,
     /// Why batches are not in use, though they are enabled.
     pub unavailable: Option<String>,
+    /// The backlog is large enough for batches, and the time to drain counts on them.
+    #[serde(default)]
+    pub in_use: bool,
     /// Only while batching is off and would help.
     pub would_drain_in_seconds: Option<u64>,
     /// Bird has not named its limit on batches, so forecasts take the smallest plan's.
@@ -118,6 +134,9 @@ pub struct Spool {
     pub expire_after_seconds: u64,
     /// Why new mail is refused.
     pub full: Option<String>,
+    /// Those who are refused for a limit of their own.
+    #[serde(default)]
+    pub full_principals: Vec<FullPrincipal>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -162,6 +181,7 @@ impl Status {
         let Reloads { fault: reload_fault, restart_for } = desk.reloads.lock().clone();
         let (config, free_bytes) = (relay.config.load(), relay.free_bytes());
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let dropped_lines = dropped_lines();
         relay.inspect(|core, now| {
             let oldest = core.spool.oldest_waiting()?.map(|record| Oldest {
                 id: record.id.to_string(),
@@ -204,11 +224,19 @@ impl Status {
                     // No user has an empty name, so only the limits on all of them apply.
                     full: below_floor(limits, free_bytes, 0)
                         .or_else(|| over_limit(limits, tally, Principal::of(Some("")), 0)),
+                    full_principals: principals::full(&config, tally),
                 },
                 cluster: cluster(core, now.running),
+                dropped_lines,
             })
         })
     }
+}
+
+fn dropped_lines() -> DroppedLines {
+    let (stderr, stdout) = (streams::STDERR.dropped(), streams::STDOUT.dropped());
+    let latest_seconds_ago = stderr.latest.max(stdout.latest).map(|at| at.elapsed().as_secs());
+    DroppedLines { stderr: stderr.lines, stdout: stdout.lines, latest_seconds_ago }
 }
 
 fn whole_seconds(span: std::time::Duration) -> u64 {
@@ -264,7 +292,9 @@ fn outlook(core: &Core, config: &Config, now: Stamp) -> (Option<u64>, Batching) 
     );
     let unavailable = core.drain.batches_unavailable(now.running).filter(|_| enabled);
     let seconds = |batching| forecast.as_ref().map(|forecast| forecast.seconds(backlog, batching));
-    let as_it_is = seconds(enabled && unavailable.is_none()).or((own == 0).then_some(0));
+    let fills_batch = forecast.as_ref().is_some_and(|forecast| forecast.batches_for(own) > 0.0);
+    let in_use = enabled && unavailable.is_none() && fills_batch;
+    let as_it_is = seconds(in_use).or((own == 0).then_some(0));
     let helps = |batched: &u64| {
         forecast.as_ref().is_some_and(|forecast| forecast.is_worth_batches(own))
             && as_it_is >= Some((2 * batched).max(batched + WORTH_SAVING))
@@ -272,6 +302,7 @@ fn outlook(core: &Core, config: &Config, now: Stamp) -> (Option<u64>, Batching) 
     let batching = Batching {
         enabled,
         unavailable: unavailable.map(Into::into),
+        in_use,
         would_drain_in_seconds: seconds(true).filter(|batched| !enabled && helps(batched)),
         limit_assumed: forecast.as_ref().is_none_or(|forecast| forecast.assumes_batches),
     };

@@ -3,12 +3,13 @@
 use bytesize::ByteSize;
 
 use super::forecast::ASSUMED_BATCHES;
-use super::status::{Pause, Peer, Policy, Spool, Status};
+use super::status::{DroppedLines, Pause, Peer, Policy, Spool, Status};
 
-/// These three are the thresholds of config/alerts.yml.
+/// These four are the thresholds of config/alerts.yml.
 const OLD_MAIL_SECONDS: u64 = 3600;
 const FILLING_PERCENT: u64 = 80;
 const FILLING_FLOORS: u64 = 4;
+const RECENT_DROP_SECONDS: u64 = 3600;
 
 /// The two largest units, as in `3h 20m`.
 pub fn span(seconds: u64) -> String {
@@ -77,10 +78,6 @@ impl Status {
         }
     }
 
-    pub fn uses_batches(&self) -> bool {
-        self.batching.enabled && self.batching.unavailable.is_none()
-    }
-
     pub fn concerns(&self) -> Vec<Concern> {
         let mut concerns = Vec::new();
         let mut add = |grave, what, advice| concerns.push(Concern { grave, what, advice });
@@ -96,6 +93,14 @@ impl Status {
             add(true, format!("New mail is refused: {reason}."), make_room.into());
         } else if let Some(reason) = self.spool.filling() {
             add(false, format!("The spool is nearly full: {reason}."), make_room.into());
+        }
+        for principal in &self.spool.full_principals {
+            let advice = format!(
+                "Waiting and failed mail both count; {} shows it. Delete some, or raise the limit \
+                 and send SIGHUP.",
+                self.command("queue list")
+            );
+            add(true, principal.describe(), advice);
         }
         let oldest = self.queue.oldest.as_ref();
         if let Some(oldest) = oldest.filter(|oldest| oldest.age_seconds > OLD_MAIL_SECONDS) {
@@ -125,6 +130,11 @@ impl Status {
             let what = format!("A restart is needed for: {}.", self.restart_for.join(", "));
             let advice = "The rest of the file is in use. Restart the relay, or undo the change \
                           and send SIGHUP.";
+            add(false, what, advice.into());
+        }
+        if let Some(what) = self.dropped_lines.recent() {
+            let advice = "Mail is not affected. See to whatever reads the relay's output, or to \
+                          the disk that it goes to.";
             add(false, what, advice.into());
         }
         if let Some(fault) = self.cluster.as_ref().and_then(|cluster| cluster.fault.as_ref()) {
@@ -210,6 +220,22 @@ impl Status {
         Some(format!(
             "With `batch = true` under `[api]`, this backlog would take about {batched} instead \
              of {single}{basis}."
+        ))
+    }
+}
+
+impl DroppedLines {
+    fn recent(&self) -> Option<String> {
+        let ago = self.latest_seconds_ago.filter(|ago| *ago < RECENT_DROP_SECONDS)?;
+        let streams = [(self.stderr, "the log"), (self.stdout, "standard output")].into_iter();
+        let losses: Vec<_> = streams
+            .filter(|(lines, _)| *lines > 0)
+            .map(|(lines, stream)| format!("{} of {stream}", counted(lines, "line")))
+            .collect();
+        Some(format!(
+            "The relay has dropped {}, the latest {} ago.",
+            losses.join(" and "),
+            span(ago)
         ))
     }
 }

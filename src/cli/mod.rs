@@ -19,6 +19,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
+use crate::server::{sighup, streams};
 use crate::spool::Purpose;
 
 /// Set, to a user id, when root's command has started again as the spool's owner.
@@ -89,6 +90,15 @@ enum Command {
     Man,
 }
 
+/// Writes out what a server has printed, also when a panic ends it.
+struct FlushAtExit;
+
+impl Drop for FlushAtExit {
+    fn drop(&mut self) {
+        streams::flush();
+    }
+}
+
 pub fn main() -> ExitCode {
     let mut words: Vec<_> = std::env::args_os().collect();
     let is_called = |link: &str| words.first().is_some_and(|name| Path::new(name).ends_with(link));
@@ -96,11 +106,15 @@ pub fn main() -> ExitCode {
         words.splice(..1, command.split(' ').map(Into::into));
     }
     let Cli { mut global, command } = Cli::parse_from(words);
+    if !matches!(command, Command::Serve(_)) {
+        sighup::release();
+    }
+    let _flush = FlushAtExit;
     // Not left to clap, which refuses the empty variable that Compose passes for an unset one.
     let named = std::env::var_os("BIRD_RELAY_CONFIG").filter(|file| !file.is_empty());
     global.config = global.config.or(named.map(PathBuf::from));
     let result = match command {
-        Command::Serve(args) => serve::run(&global, args),
+        Command::Serve(args) => Ok(serve::run(&global, args)),
         Command::Status(args) => status::run(&global, args),
         Command::Queue(args) => queue::run(&global, args),
         Command::Check(args) => check::run(&global, args),

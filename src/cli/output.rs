@@ -96,7 +96,11 @@ impl Out {
 
 /// A line on standard error.
 pub fn remark(text: impl Display) {
-    let _ = writeln!(io::stderr(), "bird-relay: {}", printable(&text.to_string()));
+    let _ = io::stderr().write_all(remark_line(text).as_bytes());
+}
+
+pub fn remark_line(text: impl Display) -> String {
+    format!("bird-relay: {}\n", printable(&text.to_string()))
 }
 
 /// Shows on standard error, if that is a terminal, and leaves nothing behind.

@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
+use super::output::remark_line;
 use crate::config::LogFormat;
-use crate::server;
+use crate::server::{self, streams};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,7 +13,15 @@ pub struct Args {
     sandbox: bool,
 }
 
-pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(global: &super::Global, args: Args) -> ExitCode {
+    serve(global, args).unwrap_or_else(|error| {
+        // Behind the log's last lines, and like them with no endless wait for a reader.
+        format!("{error:#}").lines().for_each(|line| streams::STDERR.print(remark_line(line)));
+        ExitCode::FAILURE
+    })
+}
+
+fn serve(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, purpose) = global.load(args.sandbox)?;
     let format = if global.json { LogFormat::Json } else { config.log.format };
     server::logging::start(format, config.log.level);

@@ -41,7 +41,7 @@ fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
     out.row("Queue", if counts.is_empty() { "empty".into() } else { counts.join(", ") })?;
     if let Some(oldest) = &queue.oldest {
         out.row("Oldest", format_args!("{}, {}", span(oldest.age_seconds), oldest.id))?;
-        let how = if status.uses_batches() { ", with batches" } else { "" };
+        let how = if status.batching.in_use { ", with batches" } else { "" };
         out.row("Drained", status.outlook() + how)?;
     }
     rows(out, "Spool", [status.spool.path.clone(), status.spool.usage()])?;

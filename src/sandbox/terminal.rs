@@ -1,10 +1,9 @@
 //! Shows an arriving message on a terminal, with nothing in it that a terminal would obey.
 
-use std::io::Write;
-
 use bytesize::ByteSize;
 
 use super::Received;
+use crate::server::streams;
 
 const BODY_LINES: usize = 20;
 const LINE_CHARACTERS: usize = 200;
@@ -36,8 +35,7 @@ pub fn show(message: &Received) {
         more => lines.push(format!("({more} more lines)")),
     }
     let text: String = lines.iter().map(|line| harmless(line) + "\n").collect();
-    // A closed standard output must not stop the API.
-    let _ = writeln!(std::io::stdout(), "{text}");
+    streams::STDOUT.print(text + "\n");
 }
 
 fn shortened(line: &str) -> String {

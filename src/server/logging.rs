@@ -1,12 +1,27 @@
 //! Logs go to standard error, as text or JSON.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::streams;
 use crate::config::{LogFormat, LogLevel};
+
+/// The formatter writes each event in one call.
+struct Log;
+
+impl io::Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        streams::STDERR.print(line);
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 pub fn start(format: LogFormat, level: LogLevel) {
     let level = match level {
@@ -18,11 +33,11 @@ pub fn start(format: LogFormat, level: LogLevel) {
     // Only our own events: a library's might quote a request.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
+        .with_writer(|| Log)
         .with_target(false)
         .log_internal_errors(false);
     let lines = match format {
-        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     let _ = tracing::subscriber::set_global_default(

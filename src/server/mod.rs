@@ -1,11 +1,13 @@
 //! The running relay: wires the parts together, reloads on SIGHUP and shuts down on SIGTERM.
 
+pub mod descriptors;
 mod destination;
 pub mod front;
 mod intake;
 pub mod logging;
+pub mod sighup;
+pub mod streams;
 
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -111,29 +113,28 @@ async fn embed_sandbox() -> anyhow::Result<(Sandbox, Account)> {
     Ok((sandbox, Account { key: Secret("bk_us1_sandbox".into()), base_url }))
 }
 
-fn welcome(front: &Front, page: Option<std::net::SocketAddr>) -> std::io::Result<()> {
-    let mut out = std::io::stdout().lock();
-    writeln!(
-        out,
+fn welcome(front: &Front, page: Option<std::net::SocketAddr>) -> String {
+    let mut text = format!(
         "Sandbox: nothing leaves this machine. The quota is {SANDBOX_QUOTA} messages in \
-         {SANDBOX_WINDOW} seconds; send more to see a 452."
-    )?;
+         {SANDBOX_WINDOW} seconds; send more to see a 452.\n"
+    );
     if let Some(address) = front.addresses().first() {
-        writeln!(
-            out,
-            "\n  swaks --server {address} --from app@example.com --to you@example.org\n"
-        )?;
+        text += &format!(
+            "\n  swaks --server {address} --from app@example.com --to you@example.org\n\n"
+        );
     }
     let inbox = page.map(|address| format!(", and at http://{address}/")).unwrap_or_default();
-    writeln!(out, "Messages appear here as they arrive{inbox}")
+    format!("{text}Messages appear here as they arrive{inbox}\n")
 }
 
 /// Returns after SIGTERM or SIGINT, or with an error if the spool fails.
 pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
-    // First, since until then these signals kill the process.
+    // First, since until then SIGTERM and SIGINT kill the process.
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    sighup::release();
+    descriptors::check(&config);
 
     let config = Arc::new(config);
     let path = spool_path(&config, purpose);
@@ -179,8 +180,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
-        // A closed standard output must not stop the relay.
-        let _ = welcome(&front, admin.http_address());
+        streams::STDOUT.print(welcome(&front, admin.http_address()));
     }
 
     loop {
@@ -249,6 +249,7 @@ fn reload(relay: &Arc<Relay>, front: &Front, spool: &Path, purpose: Purpose) -> 
     if let Some(Err(error)) = account.map(|it| destination::note(spool, &it.base_url)) {
         warn!(error = format!("{error:#}"), "the spool's destination is not noted");
     }
+    descriptors::check(&config);
     relay.config.store(config);
     if let Some(client) = client {
         relay.connect(client);

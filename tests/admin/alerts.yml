@@ -11,6 +11,10 @@ tests:
       - { series: 'bird_relay_spool_bytes{instance="well"}', values: 70x70 }
       - { series: 'bird_relay_spool_max_bytes{instance="well"}', values: 100x70 }
       - { series: 'bird_relay_cluster_redis_up{instance="well"}', values: 1x70 }
+      - { series: 'bird_relay_spool_full_principals{instance="well"}', values: 0x70 }
+      - { series: 'bird_relay_dropped_lines_total{instance="well",stream="stderr"}', values: 40x70 }
+      - { series: 'bird_relay_spool_full_principals{instance="greedy"}', values: 1x70 }
+      - { series: 'bird_relay_dropped_lines_total{instance="unread",stream="stderr"}', values: 0x5 40x64 }
       - { series: 'up{job="bird-relay",instance="down"}', values: 0x70 }
       - { series: 'bird_relay_drain_paused{instance="stalled",cause="outage"}', values: 1x7 0x62 }
       - { series: 'bird_relay_drain_paused{instance="stalled",cause="account"}', values: 0x7 1x62 }
@@ -38,6 +42,8 @@ tests:
           - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="count"}' }
           - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="disk"}' }
           - { value: 1, labels: '{alertname="BirdRelaySpoolFull",instance="full"}' }
+          - { value: 1, labels: '{alertname="BirdRelayPrincipalFull",instance="greedy"}' }
+          - { value: 1, labels: '{alertname="BirdRelayLinesDropped",instance="unread"}' }
           - { value: 1, labels: '{alertname="BirdRelayRedisDown",instance="alone"}' }
           - { value: 1, labels: '{alertname="BirdRelayReloadFailed",instance="stale"}' }
       - expr: count by (alertname) (ALERTS{alertstate="firing",instance="forgotten"})

@@ -11,7 +11,9 @@ mod metrics;
 mod page;
 mod queue;
 mod reach;
+mod start;
 mod status;
+mod unread_output;
 
 use serde_json::Value;
 use support::{Finished, Mail, Relay, Sandbox, eventually};

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{BINARY, Mail, Redis, Relay, Sandbox, command, eventually, free_port, run};
+use crate::support::{BINARY, Mail, Redis, Relay, Sandbox};
+use crate::support::{command, eventually, free_port, run, user};
 use crate::*;
 
 #[test]
@@ -179,4 +180,64 @@ fn mail_that_has_waited_over_an_hour_needs_attention() {
     };
     assert!(!status_after("+50m").contains("has waited"));
     assert_has(&status_after("+61m"), &["! The oldest mail has waited 1h", &format!("show {id}")]);
+}
+
+#[test]
+fn a_principal_that_is_refused_for_its_own_limit_needs_attention() {
+    const NAME: &str = "<b>shop\u{202e}";
+    let api = Sandbox::start("--quota 1 --window 3600");
+    let mail = || Mail::new("waits").body(&"a line of the report\r\n".repeat(500));
+    let shop = user("NAME", "pw").replace("NAME", NAME);
+    for (limit, value) in [("max_messages_per_principal", 2), ("max_bytes_per_principal", 30_000)] {
+        api.spend(1);
+        let toml = format!("spool.{limit} = {value}\n[[listener]]\non_exhausted = 'queue'\n{shop}");
+        let relay = Relay::start(&api, &toml);
+        let mut smtp = relay.smtp();
+        smtp.login(NAME, "pw").expect("235");
+        smtp.send(&mail()).expect("250");
+        assert!(!ask(&relay, "status").contains("is refused"));
+        smtp.send(&mail()).expect("250");
+        smtp.send(&mail()).expect("452").containing(limit);
+        submit(&relay, mail());
+
+        let checked = attempt(&relay, "status --check");
+        assert_eq!(checked.status.code(), Some(5));
+        assert_has(
+            &checked.stdout,
+            &[r#"! New mail from the user "<b>shop\u{202e}" is ref"#, limit],
+        );
+        assert_has(&relay.get("/").1, &[r"&lt;b&gt;shop\u{202e}", limit]);
+        assert_eq!(report(&relay, "status")["spool"]["full_principals"][0]["user"], NAME);
+        assert_has(&relay.get("/metrics").1, &["\nbird_relay_spool_full_principals 1\n"]);
+        assert_eq!(relay.get("/readyz").0, 200);
+
+        submit(&relay, mail());
+        assert_has(
+            &ask(&relay, "status"),
+            &["New mail from clients that do not log in is refused"],
+        );
+        ask(&relay, "queue delete --all");
+        ask(&relay, "status --check");
+    }
+}
+
+#[test]
+fn the_forecast_counts_on_no_batch_for_mail_that_is_too_little_for_one() {
+    let api = Sandbox::start("--quota 1 --window 3600");
+    let relay = Relay::start(&api, &format!("{NO_VERDICT}batch = true"));
+    submit(&relay, Mail::new("sent"));
+    status_when(&relay, "/quota/0/remaining", 0);
+    relay.send(&Mail::new("alone")).expect("452");
+    let status = report(&relay, "status");
+    let reset = status["quota"][0]["resets_in_seconds"].as_u64().unwrap();
+    assert!(status["drain"]["drained_in_seconds"].as_u64().unwrap() >= reset, "{status}");
+    assert!(!ask(&relay, "status").contains("with batches"));
+
+    ask(&relay, "queue pause");
+    (0..9).for_each(|_| drop(submit(&relay, Mail::new("company"))));
+    assert!(report(&relay, "status")["drain"]["drained_in_seconds"].as_u64().unwrap() < 60);
+    assert_has(&ask(&relay, "status"), &["with batches"]);
+    assert_eq!(api.counters().messages, 1);
+    ask(&relay, "queue resume");
+    api.wait_for(11);
 }

@@ -1,6 +1,6 @@
 //! The limits on sizes, counts and times.
 
-use crate::support::{Mail, Relay, Sandbox, Smtp, eventually, ms};
+use crate::support::{Mail, Smtp, eventually, ms};
 use crate::{begin_data, expect_hang_up, start};
 
 #[test]
@@ -71,16 +71,6 @@ fn connections_are_limited_in_all_and_by_address() {
         drop(second);
         eventually("a free place", || Smtp::try_open(relay.address()).is_ok());
     }
-}
-
-#[test]
-fn clients_cannot_take_the_descriptors_that_the_spool_needs() {
-    let api = Sandbox::start("");
-    let relay = Relay::configure(&api.url, "").wrapper(&["prlimit", "--nofile=64:200"]).start();
-    let mut open: Vec<_> = (0..250).filter_map(|_| Smtp::try_open(relay.address()).ok()).collect();
-    assert_eq!(open.len(), 100);
-    open[0].send(&Mail::new("crowded")).expect("250");
-    api.wait_for_subject("crowded");
 }
 
 #[test]

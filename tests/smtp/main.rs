@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod data;
+mod descriptors;
 mod dialogue;
 mod intake;
 mod limits;

@@ -41,7 +41,7 @@ fn huge_data_and_a_huge_command_are_refused_before_they_end() {
 
 #[test]
 fn five_thousand_idle_connections_are_cheap() {
-    assert!(rlimit::increase_nofile_limit(u64::MAX).unwrap() > 8000, "raise `ulimit -Hn`");
+    assert!(rlimit::increase_nofile_limit(u64::MAX).unwrap() > 11_000, "raise `ulimit -Hn`");
     let (_api, relay) = start("");
     let greeted = |_| relay.smtp().stream().try_clone().unwrap();
     let _idle: Vec<TcpStream> = (0..5000).map(greeted).collect();

@@ -66,7 +66,7 @@ fn figures(status: &Status) -> Markup {
     let basis = match drained {
         None => status.outlook(),
         Some(_) if drain.paused => "after the drain resumes".into(),
-        Some(_) if status.uses_batches() => "at the quota's pace, with batches".into(),
+        Some(_) if status.batching.in_use => "at the quota's pace, with batches".into(),
         Some(_) => "at the quota's pace".into(),
     };
     let room = format!("of {}; {} free", ByteSize(spool.max_bytes), ByteSize(spool.free_bytes));

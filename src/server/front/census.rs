@@ -6,18 +6,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Counters;
-
-/// Descriptors that clients may not take from the spool and the drain.
-const RESERVED_FILES: u64 = 2048;
+use crate::config::Config;
+use crate::server::descriptors;
 
 pub struct Census {
     counters: Arc<Counters>,
     by_address: Mutex<HashMap<IpAddr, usize>>,
-    /// The connections that the limit on open files leaves room for.
-    ceiling: u64,
+    spare_sockets: Arc<Semaphore>,
 }
+
+/// Permission to have a socket open that has no [`Seat`]. Without it, a burst of connections would
+/// use up the descriptors before any of them was turned away.
+pub type SpareSocket = OwnedSemaphorePermit;
 
 /// An open connection, counted until it is dropped.
 pub struct Seat<'a> {
@@ -26,19 +29,22 @@ pub struct Seat<'a> {
 }
 
 impl Census {
-    /// Raises the limit on open files as far as the process may.
-    pub fn new(counters: Arc<Counters>) -> Self {
-        let files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or_else(|error| {
-            tracing::warn!(%error, "cannot raise the limit on open files");
-            u64::MAX
-        });
-        let ceiling = files - RESERVED_FILES.min(files / 2);
-        Self { counters, by_address: Mutex::default(), ceiling }
+    pub fn new(counters: Arc<Counters>, config: &Config) -> Self {
+        let spare_sockets = Arc::new(Semaphore::new(descriptors::spare_smtp_sockets(config)));
+        Self { counters, by_address: Mutex::default(), spare_sockets }
+    }
+
+    pub async fn spare_socket(&self) -> SpareSocket {
+        self.spare_sockets.clone().acquire_owned().await.expect("the semaphore is never closed")
+    }
+
+    pub fn try_spare_socket(&self) -> Option<SpareSocket> {
+        self.spare_sockets.clone().try_acquire_owned().ok()
     }
 
     /// Counts a connection, or gives the limit that is in its way.
-    pub fn enter(&self, max_connections: usize) -> Result<Seat<'_>, u64> {
-        let max = self.ceiling.min(max_connections as u64);
+    pub fn enter(&self, config: &Config) -> Result<Seat<'_>, u64> {
+        let max = descriptors::smtp_sessions(config).min(config.limits.max_connections) as u64;
         let take = |open| (open < max).then_some(open + 1);
         self.counters.open_sessions.fetch_update(Relaxed, Relaxed, take).map_err(|_| max)?;
         Ok(Seat { census: self, address: None })

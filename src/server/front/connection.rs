@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use super::census::Seat;
+use super::census::{Seat, SpareSocket};
 use super::client::Client;
 use super::link::Link;
 use super::{Intake, Shared, proxy, tls};
@@ -41,6 +41,7 @@ enum End {
 
 pub async fn run<I: Intake>(
     stream: TcpStream,
+    spare: SpareSocket,
     peer: IpAddr,
     index: usize,
     shared: Arc<Shared>,
@@ -48,7 +49,7 @@ pub async fn run<I: Intake>(
 ) {
     shared.counters.connections.fetch_add(1, Relaxed);
     let mut client = Client::new(&shared, &*intake, index, peer);
-    let Some((link, seat)) = admit(stream, &mut client).await else { return };
+    let Some((link, seat)) = admit(stream, spare, &mut client).await else { return };
     let mut connection = Connection {
         link,
         client,
@@ -64,11 +65,12 @@ pub async fn run<I: Intake>(
 /// Learns the client's address, and applies the limits on connections.
 async fn admit<'a, I: Intake>(
     stream: TcpStream,
+    spare: SpareSocket,
     client: &mut Client<'a, I>,
 ) -> Option<(Link, Seat<'a>)> {
     let (shared, settings) = (client.shared, client.settings.clone());
     let limits = &settings.config.limits;
-    let mut seat = match shared.census.enter(limits.max_connections) {
+    let mut seat = match shared.census.enter(&settings.config) {
         Ok(seat) => seat,
         Err(max) => {
             client.hint(format_args!(
@@ -79,6 +81,7 @@ async fn admit<'a, I: Intake>(
             return refuse(Link::new(stream), &reply, client).await;
         }
     };
+    drop(spare);
     let link = if settings.listener.proxy_from.iter().any(|net| net.contains(&client.address)) {
         let mut stream = BufReader::with_capacity(PROXY_BUFFER, stream);
         let deadline = Instant::now() + HANDSHAKE_TIME.min(limits.idle_timeout);
@@ -288,7 +291,10 @@ impl<'a, I: Intake> Connection<'a, I> {
             End::Lost => return,
             End::Closed(Closed::Quit) => {
                 // First, so that a client which reconnects at once finds its place free.
-                drop(seat);
+                let spare = self.client.shared.census.try_spare_socket();
+                if spare.is_some() {
+                    drop(seat);
+                }
                 return self.link.close(&self.session.output, false).await;
             }
             End::Closed(Closed::SpokeProxy) => self.client.hint(format_args!(

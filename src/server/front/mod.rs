@@ -109,7 +109,7 @@ impl Front {
         let counters = Arc::<Counters>::default();
         let shared = Shared {
             settings: settings.into_iter().map(ArcSwap::from_pointee).collect(),
-            census: census::Census::new(counters.clone()),
+            census: census::Census::new(counters.clone(), &config),
             counters,
             logins: logins::Logins::new()?,
             bodies: body::Store::new(scratch_dir),
@@ -179,11 +179,13 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 async fn accept<I: Intake>(socket: TcpListener, index: usize, shared: Arc<Shared>, intake: Arc<I>) {
-    while let Some(accepted) = shared.stopping.run_until_cancelled(socket.accept()).await {
+    let next = || async { (shared.census.spare_socket().await, socket.accept().await) };
+    while let Some((spare, accepted)) = shared.stopping.run_until_cancelled(next()).await {
         match accepted {
             Ok((stream, peer)) => {
                 let peer = peer.ip().to_canonical();
-                let session = connection::run(stream, peer, index, shared.clone(), intake.clone());
+                let session =
+                    connection::run(stream, spare, peer, index, shared.clone(), intake.clone());
                 shared.tasks.spawn(session);
             }
             Err(error) => {
