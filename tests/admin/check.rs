@@ -48,25 +48,31 @@ fn a_key_that_is_missing_refused_or_cannot_be_tried_is_an_error() {
 fn a_key_is_judged_by_whether_it_may_list_messages() {
     let api = Sandbox::start("");
     let relay = Relay::configure(&api.url, "").stopped();
-    // `check` reads the workspace, the messages and the domains, in that order.
-    let answer_reads = |statuses: [u16; 3]| {
-        api.clear_faults();
-        for status in statuses {
-            api.fault(match status {
-                200 => json!({"endpoint": "read", "kind": "delay", "ms": 0}),
-                _ => json!({"endpoint": "read", "kind": "status", "status": status}),
-            });
-        }
-    };
-    for harmless in [[403, 200, 403], [200, 429, 403]] {
-        answer_reads(harmless);
-        assert_has(&ask(&relay, "check"), &["may not read them", "0 errors, 0 warnings."]);
-    }
-    answer_reads([200, 403, 200]);
-    assert_has(&complaint(&relay, "key"), &["warning", "emails:write"]);
-    answer_reads([403, 403, 403]);
+    api.set(json!({"management_forbidden": true}));
+    assert_has(&ask(&relay, "check"), &["may not read them", "0 errors, 0 warnings."]);
+    api.set(json!({"reads_forbidden": true}));
     assert_has(&complaint(&relay, "key"), &["error", "403", "emails:write"]);
+
+    api.set(json!({"management_forbidden": false, "reads_forbidden": false}));
+    // `check` reads the workspace first, and then the messages.
+    let answer_list_with = |status: u16| {
+        api.fault(json!({"endpoint": "read", "kind": "delay", "ms": 0}));
+        api.fault(json!({"endpoint": "read", "kind": "status", "status": status}));
+    };
+    answer_list_with(403);
+    assert_has(&complaint(&relay, "key"), &["warning", "emails:write"]);
+    answer_list_with(429);
+    assert_has(&ask(&relay, "check"), &["accepted by", "0 errors"]);
     assert_eq!(api.attempts().len(), 0);
+}
+
+#[test]
+fn a_domain_with_a_warning_is_not_called_unverified() {
+    let api = Sandbox::start("--domain shop.example");
+    api.set(json!({"warning_domains": ["shop.example"]}));
+    let relay = Relay::configure(&api.url, "mail.default_from = 'a@shop.example'").stopped();
+    assert_has(&complaint(&relay, "domains"), &["warning: shop.example sends for now"]);
+    assert_eq!(report(&relay, "check")["verified_domains"], json!(["shop.example"]));
 }
 
 #[test]

@@ -154,7 +154,8 @@ fn the_sandbox_takes_mail_and_stops_while_its_output_is_unread() {
     output.fill();
     relay.restart();
     submit(&relay, Mail::new("shown late"));
-    relay.wait_for_log(&["sent"]);
+    eventually("the send", || relay.get("/metrics").1.contains("\nbird_relay_sent_total 1\n"));
+    assert_has(&relay.get("/metrics").1, &["\nbird_relay_api_ambiguous_total 0\n"]);
     let mut shown = String::new();
     eventually("the message", || {
         shown += &output.read();
