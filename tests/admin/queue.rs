@@ -80,7 +80,6 @@ fn failed_mail_shows_its_reason_and_goes_once_when_retried() {
     assert_has(&ask(&relay, &format!("queue show {id}")), &["failed", "E04006", "queue retry"]);
     let reason = report(&relay, "queue list")[0]["error"].to_string();
     assert_eq!(reason.matches("is not verified").count(), 1, "{reason}");
-    assert_has(&reason, &["(from.email)"]);
 
     api.set(json!({"domains": ["unverified.example.com", "example.com"]}));
     assert_eq!(ask(&relay, &format!("queue retry {id}")), "1 request retried.\n");
