@@ -8,6 +8,7 @@ use regex_lite::Regex;
 use super::attachment::{self, File};
 use super::header::is_listed;
 use super::layout::Layout;
+use super::locations::Linker;
 use super::text::Text;
 use super::{Changes, Rejection, links, quoted, size};
 use crate::bird::wire::Attachment;
@@ -34,8 +35,11 @@ pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection>
     // An HTML that is sent as a file keeps its links, and too many files are refused below.
     let filled = files.iter().filter(|file| !file.bytes.is_empty()).count();
     if !pages.is_empty() && filled <= MAX_ATTACHMENTS && html.as_ref().is_some_and(|h| fits(h, 0)) {
-        for (index, page) in pages.iter().filter(|(index, _)| views.rich.contains(index)) {
-            texts[*index].shown = page.with_cid_links(&texts[*index].shown, &mut files);
+        let mut linker = Linker::new(&mut files);
+        for index in &views.rich {
+            if let Some(page) = pages.get(index) {
+                texts[*index].shown = linker.with_cid_links(page, &texts[*index].shown);
+            }
         }
         html = Some(join_html(&texts, &views.rich)?);
     }
@@ -53,22 +57,38 @@ pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection>
             append(text.get_or_insert_default(), &remarks);
         }
     }
+    let own_files = files.len();
     attach_overflow(&mut text, &mut html, &mut files, changes);
     if text.is_none() && html.is_none() {
         changes.note("there is no body, and Bird needs one: it is \"(no body)\"");
         text = Some("(no body)".into());
     }
 
+    check_count(own_files, files.len() - own_files, originals.len())?;
     files.extend(originals);
-    if files.len() > MAX_ATTACHMENTS {
-        return Err(Rejection::too_large(format!(
-            "{} attachments and inline images exceed Bird's limit of {MAX_ATTACHMENTS}",
-            files.len()
-        )));
-    }
     size::check_attached(files.iter().map(|file| file.bytes.len()).sum())?;
     let attachments = files.into_iter().zip(1..).map(|(file, n)| file.into_attachment(n, changes));
     Ok(Body { text, html, attachments: attachments.collect() })
+}
+
+/// Counts the message's own files, and those that the relay has made of its bodies.
+fn check_count(own: usize, long_bodies: usize, originals: usize) -> Result<(), Rejection> {
+    let count = own + long_bodies + originals;
+    if count <= MAX_ATTACHMENTS {
+        return Ok(());
+    }
+    let mut reason =
+        format!("{count} attachments and inline images exceed Bird's limit of {MAX_ATTACHMENTS}");
+    if own < count {
+        reason += &format!(": the message has {own}");
+    }
+    if long_bodies > 0 {
+        reason += &format!(", and a body past Bird's {MAX_BODY_CHARS} characters goes as a file");
+    }
+    if originals > 0 {
+        reason += ", and a text with bytes that are not in its charset also goes as a file";
+    }
+    Err(Rejection::too_large(reason))
 }
 
 /// Rewrites the HTML's links, and turns each body that is past Bird's limit into a file.

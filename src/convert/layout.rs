@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::attachment::File;
 use super::charset::{self, Unlabelled};
-use super::locations::Page;
+use super::locations::{self, Page};
 use super::mime::{Part, bare_id};
 use super::text::Text;
 use super::{Changes, Rejection, SignedMail, quoted, size, transfer};
@@ -160,9 +160,10 @@ impl<'p> Walk<'p, '_> {
         }
         let Layout { texts, files, pages, .. } = &mut self.layout;
         if is_related && files[first_file..].iter().any(|file| file.location.is_some()) {
+            let base = locations::base_of(part, self.unlabelled);
             for &index in views.rich.iter().filter(|index| texts[**index].is_html) {
                 pages.entry(index).or_insert_with(|| {
-                    Page::new(part, self.sources[index], first_file..files.len(), self.unlabelled)
+                    Page::new(&base, self.sources[index], first_file..files.len(), self.unlabelled)
                 });
             }
         }

@@ -31,6 +31,7 @@ fn pattern(text: &str) -> Regex {
 }
 
 /// An HTML text in a multipart/related, and the files that it may link to.
+#[derive(PartialEq)]
 pub struct Page {
     base: Url,
     files: Range<usize>,
@@ -49,40 +50,85 @@ fn url_in(part: &Part, field: &str, unlabelled: Unlabelled) -> Option<String> {
     Some(url.trim_matches('"').to_owned()).filter(|url| !url.is_empty())
 }
 
+/// What the links in a multipart/related are relative to, unless a page has a base of its own.
+pub fn base_of(related: &Part, unlabelled: Unlabelled) -> Url {
+    base_in(related, Url::parse("thismessage:/").expect("the URL is constant"), unlabelled)
+}
+
+/// RFC 2557, 5. Content-Base is from its forerunner, RFC 2110.
+fn base_in(part: &Part, outer: Url, unlabelled: Unlabelled) -> Url {
+    let fields = ["Content-Base", "Content-Location"].into_iter();
+    fields.fold(outer, |base, field| rebased(base, url_in(part, field, unlabelled).as_deref()))
+}
+
 impl Page {
-    /// RFC 2557, 5. Content-Base is from its forerunner, RFC 2110.
-    pub fn new(related: &Part, html: &Part, files: Range<usize>, unlabelled: Unlabelled) -> Self {
-        let mut base = Url::parse("thismessage:/").expect("the URL is constant");
-        for part in [related, html] {
-            for field in ["Content-Base", "Content-Location"] {
-                base = rebased(base, url_in(part, field, unlabelled).as_deref());
-            }
-        }
-        Self { base, files }
+    pub fn new(outer: &Url, html: &Part, files: Range<usize>, unlabelled: Unlabelled) -> Self {
+        Self { base: base_in(html, outer.clone(), unlabelled), files }
+    }
+}
+
+/// Rewrites the links of all pages. What it knows of the files is worked out once, since a message
+/// may have hundreds of both.
+pub struct Linker<'f, 'p> {
+    files: &'f mut [File<'p>],
+    targets: Targets,
+    /// The index and the location of each file that has a location and is not empty.
+    located: Vec<(usize, String)>,
+    /// The last page, with its `<base>` applied. The next is likely to have the same.
+    page: Option<Page>,
+    /// The files of `page`, by their resolved locations.
+    by_url: HashMap<Vec<u8>, usize>,
+}
+
+impl<'f, 'p> Linker<'f, 'p> {
+    pub fn new(files: &'f mut [File<'p>]) -> Self {
+        let filled = files.iter().enumerate().filter(|(_, file)| !file.bytes.is_empty());
+        let located = filled.filter_map(|(index, file)| Some((index, file.location.clone()?)));
+        let (targets, located) = (Targets::of(files), located.collect());
+        Self { files, targets, located, page: None, by_url: HashMap::new() }
     }
 
     /// Returns `html` with a `cid:` link in place of each that names a file's location.
-    pub fn with_cid_links(&self, html: &str, files: &mut [File]) -> String {
+    pub fn with_cid_links(&mut self, page: &Page, html: &str) -> String {
         let markup = || MARKUP.find_iter(html);
         let named = markup().find_map(|tag| values(&BASE, tag.as_str()).next());
-        let base = rebased(self.base.clone(), named.map(|href| href.as_str()));
-        let mut located = HashMap::new();
-        for index in self.files.clone().filter(|index| !files[*index].bytes.is_empty()) {
-            if let Some(url) = files[index].location.as_ref().and_then(|at| resolved(&base, at)) {
-                located.entry(url).or_insert(index);
-            }
-        }
-        let (mut out, mut done, mut ids) = (String::new(), 0, HashMap::new());
+        let base = rebased(page.base.clone(), named.map(|href| href.as_str()));
+        self.turn_to(Page { base: base.clone(), files: page.files.clone() });
+        let (mut out, mut done) = (String::new(), 0);
         for tag in markup() {
             for link in values(&EMBEDDED, tag.as_str()) {
                 let url = resolved(&base, &link.as_str().replace("&amp;", "&"));
-                let Some(&index) = url.and_then(|url| located.get(&url)) else { continue };
+                let Some(&index) = url.and_then(|url| self.by_url.get(&url)) else { continue };
                 out += &html[done..tag.start() + link.start()];
-                out += ids.entry(index).or_insert_with(|| cid_link(files, index));
+                out += "cid:";
+                out += self.make_inline(index);
                 done = tag.start() + link.end();
             }
         }
         out + &html[done..]
+    }
+
+    fn turn_to(&mut self, page: Page) {
+        if self.page.as_ref() == Some(&page) {
+            return;
+        }
+        self.by_url.clear();
+        for (index, location) in self.located.iter().filter(|(i, _)| page.files.contains(i)) {
+            if let Some(url) = resolved(&page.base, location) {
+                self.by_url.entry(url).or_insert(*index);
+            }
+        }
+        self.page = Some(page);
+    }
+
+    /// Returns the id by which the file is linked.
+    fn make_inline(&mut self, index: usize) -> &str {
+        let (targets, count) = (&self.targets, self.files.len());
+        let File { inline_id, id, .. } = &mut self.files[index];
+        inline_id.get_or_insert_with(|| {
+            let finds_it = |id: &String| is_valid(id) && targets.file(id.as_bytes()) == Some(index);
+            id.clone().filter(finds_it).unwrap_or_else(|| targets.free_id(index, count))
+        })
     }
 }
 
@@ -99,16 +145,4 @@ fn rebased(base: Url, url: Option<&str>) -> Url {
 fn resolved(base: &Url, url: &str) -> Option<Vec<u8>> {
     let url = base.join(Some(url).filter(|url| !url.is_empty())?).ok()?;
     Some(percent_decode_str(url.as_str()).collect())
-}
-
-/// Makes the file inline.
-fn cid_link(files: &mut [File], index: usize) -> String {
-    let targets = Targets::of(files);
-    let finds_it = |id: &&String| is_valid(id) && targets.file(id.as_bytes()) == Some(index);
-    let File { inline_id, id, .. } = &files[index];
-    let own = [inline_id, id].into_iter().flatten().find(finds_it).cloned();
-    let id = own.unwrap_or_else(|| targets.free_id(index, files.len()));
-    let link = format!("cid:{id}");
-    files[index].inline_id = Some(id);
-    link
 }

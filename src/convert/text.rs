@@ -12,6 +12,8 @@ pub struct Text {
     pub shown: String,
     /// Some bytes were not in the charset.
     pub is_damaged: bool,
+    /// Only white space. Kept, since each level of alternatives asks again.
+    is_blank: bool,
     /// The text before decoding, where `shown` depends on the config or has lost something.
     undecoded: Option<Vec<u8>>,
 }
@@ -29,7 +31,8 @@ impl Text {
         let shown = String::from_utf8(tidy(part, decoded.as_bytes()))
             .expect("tidying moves only ASCII and whole characters");
         let undecoded = (is_damaged || is_changed && label.is_none()).then(|| tidy(part, bytes));
-        Ok(Self { is_html: part.media_type() == "text/html", shown, is_damaged, undecoded })
+        let (is_html, is_blank) = (part.media_type() == "text/html", shown.trim_start().is_empty());
+        Ok(Self { is_html, shown, is_damaged, is_blank, undecoded })
     }
 
     /// What the digest covers.
@@ -38,7 +41,7 @@ impl Text {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.shown.trim_start().is_empty()
+        self.is_blank
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 use tracing::{error, info};
 
 use super::front::{self, Submission};
@@ -12,8 +14,13 @@ use crate::relay::{Halted, Relay};
 use crate::smtp::Reply;
 use crate::spool::NewMessage;
 
-/// A larger message is converted off the async threads.
-const INLINE_CONVERSION: usize = 256 << 10;
+/// Bytes of message and envelope that may be converted on an async thread. At this size even the
+/// most intricate message takes only milliseconds, so no client can hold up the others.
+const INLINE_CONVERSION: usize = 4 << 10;
+/// Messages above this size are already few, since the front lets them into memory in turns.
+const LARGE_MESSAGE: usize = 256 << 10;
+/// Smaller ones that are converted at once. The spool's reads need the same pool of threads.
+static CONVERSIONS: Semaphore = Semaphore::const_new(16);
 
 pub struct Intake {
     pub relay: Arc<Relay>,
@@ -24,8 +31,22 @@ fn halted(_: Halted) -> Reply {
     Reply::new(451, "4.3.0", "the spool has failed, try again later")
 }
 
+/// A message for the spool, and what conversion changed in it.
+type Prepared = Result<(NewMessage, Vec<String>), Rejection>;
+
+/// Converts on another thread, unless that would cost more than the conversion.
+async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, JoinError> {
+    let size = submission.data.len();
+    let recipients: usize = submission.envelope.rcpt_to.iter().map(String::len).sum();
+    if size + recipients <= INLINE_CONVERSION {
+        return Ok(prepare(submission));
+    }
+    let _turn = if size <= LARGE_MESSAGE { CONVERSIONS.acquire().await.ok() } else { None };
+    tokio::task::spawn_blocking(move || prepare(submission)).await
+}
+
 /// Consumes the raw message, so that its memory is free before the commit.
-fn prepare(submission: Submission) -> Result<(NewMessage, Vec<String>), Rejection> {
+fn prepare(submission: Submission) -> Prepared {
     let Submission { envelope, data, config, listener, user, .. } = submission;
     let mut converted = convert(&envelope, &data, &config.rules(Some(&listener), user.as_deref()))?;
     drop(data);
@@ -60,11 +81,7 @@ impl front::Intake for Intake {
         let mode = account.as_ref().and_then(|user| user.on_exhausted);
         let mode = mode.unwrap_or(submission.listener.on_exhausted);
         let (mail_from, size) = (submission.envelope.mail_from.clone(), submission.data.len());
-        let prepared = match size <= INLINE_CONVERSION {
-            true => Ok(prepare(submission)),
-            false => tokio::task::spawn_blocking(move || prepare(submission)).await,
-        };
-        let (message, changes) = match prepared {
+        let (message, changes) = match prepare_without_blocking(submission).await {
             Ok(Ok(prepared)) => prepared,
             Ok(Err(Rejection { code, status, reason })) => {
                 info!(%client, user, mail_from, size, code, reason, "rejected");

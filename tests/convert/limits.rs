@@ -147,3 +147,14 @@ fn repetitive_input_converts() {
         assert_eq!(mail(multipart("related", &[html, image])).sent().file(0), b"A");
     }
 }
+
+#[test]
+fn a_refusal_says_when_a_body_is_the_attachment_too_many() {
+    let page = |html: &str| {
+        let images = (0..20).map(|n| file(&format!("image/png\r\nContent-ID: <{n}>"), "A"));
+        let parts: Vec<_> = [part("text/html", html)].into_iter().chain(images).collect();
+        mail(multipart("related", &parts))
+    };
+    assert_eq!(page("<img src=cid:0>").sent().file_names().len(), 20);
+    page(&"x".repeat(524_289)).is_refused("552 5.3.4", "has 20, and a body past Bird's 524288");
+}

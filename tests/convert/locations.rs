@@ -84,3 +84,18 @@ fn a_page_that_is_sent_as_a_file_keeps_its_links() {
     let sent = mail(related("", &html, &[image("https://example.com/a.png")])).sent();
     assert_eq!((ids(&sent), sent.file(1)), (json!([null, null]), html.into()));
 }
+
+/// Work for each pair of link and part, or of page and outer field, would take minutes here.
+#[test]
+fn hundreds_of_pages_share_their_images() {
+    let links = |link: fn(usize) -> String| -> String {
+        (0..20).map(|n| format!("<img src={}>", link(n))).collect()
+    };
+    let pages = vec![part("text/html", &links(|n| n.to_string())); 480];
+    let images = (0..20).map(|n| image(&n.to_string()));
+    let id = "x".repeat(200);
+    let empty = (0..480).map(|n| part(&format!("image/png\r\nContent-ID: <{id}{n}>"), ""));
+    let parts: Vec<_> = pages.into_iter().chain(images).chain(empty).collect();
+    let sent = mail("X-A: b\r\n".repeat(50_000) + &multipart("related", &parts)).sent();
+    assert_eq!(sent["html"], vec![links(|n| format!("cid:inline-{}", n + 1)); 480].join("\n"));
+}
