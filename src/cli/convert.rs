@@ -111,11 +111,14 @@ fn write_json(out: &mut impl Write, converted: &Converted) -> io::Result<()> {
     let content = serde_json::to_vec(&converted.content)?;
     let headers: Vec<_> = converted.headers.iter().collect();
     out.write_all(b"{\"requests\":[")?;
-    for (group, part) in wire::group(converted.recipients.clone()).iter().zip(0..) {
+    // The spool numbers a request by the count of recipients in the requests before it.
+    let mut part = 0;
+    for group in wire::group(converted.recipients.clone()) {
         let metadata = Metadata { queue_id: NO_QUEUE_ID.into(), part };
         let group: Vec<_> = group.iter().collect();
         out.write_all(if part == 0 { b"" } else { b"," })?;
         out.write_all(&wire::request(&group, &headers, &metadata, &content))?;
+        part += group.len() as u16;
     }
     writeln!(out, "],\"changes\":{}}}", serde_json::to_string(&converted.changes)?)
 }

@@ -3,9 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use toml::de::DeTable;
 
 use super::mistake::{self, Mistake, Source};
-use super::{Config, validate};
+use super::{Config, placeholder, validate};
+
+/// A path such as `~/spool` may have been used as it stands, and its mail must not be left behind.
+const MOVED_SPOOL: &str = ". If a relay has run with this path, move its folder to the new one";
 
 pub(super) fn load(path: &Path) -> anyhow::Result<Config> {
     let (text, malformed) = read(path)?;
@@ -14,15 +18,12 @@ pub(super) fn load(path: &Path) -> anyhow::Result<Config> {
         let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
         bail!("{}: this is not UTF-8; save the file as UTF-8", source.line(offset));
     }
-    let document =
-        toml::Deserializer::parse(&text).map_err(|error| anyhow!(source.syntax(&error)))?;
-    let mut config: Config = serde_path_to_error::deserialize(document)
+    let document = DeTable::parse(&text).map_err(|error| anyhow!(source.syntax(&error)))?;
+    report(&source, &placeholder::mistakes(document.get_ref()))?;
+    let mut config: Config = serde_path_to_error::deserialize(toml::Deserializer::from(document))
         .map_err(|error| anyhow!(source.shape(&error)))?;
-
-    let mistakes: Vec<_> = (validate::mistakes(&config).iter())
-        .map(|Mistake { key, cause }| format!("{}: {cause}", source.place(key)))
-        .collect();
-    ensure!(mistakes.is_empty(), "{}", mistakes.join("\n"));
+    config.mail.postmaster = config.notices.as_ref().map(|notices| notices.postmaster.clone());
+    report(&source, &validate::mistakes(&config))?;
 
     let absolute = std::path::absolute(path)?;
     let folder = absolute.parent().unwrap_or(&absolute);
@@ -34,6 +35,18 @@ pub(super) fn load(path: &Path) -> anyhow::Result<Config> {
     }
     config.source = Some(path.to_owned());
     Ok(config)
+}
+
+/// Fails with all the mistakes, one to a line, if there are any.
+fn report(source: &Source, mistakes: &[Mistake]) -> anyhow::Result<()> {
+    let lines: Vec<_> = (mistakes.iter())
+        .map(|Mistake { key, cause }| {
+            let warning = if key == "spool.path" { MOVED_SPOOL } else { "" };
+            format!("{}: {cause}{warning}", source.place(key))
+        })
+        .collect();
+    ensure!(lines.is_empty(), "{}", lines.join("\n"));
+    Ok(())
 }
 
 /// The text, and whether any of it could not be decoded.

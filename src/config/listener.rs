@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Deserializer};
 
 use super::Secret;
@@ -113,9 +113,16 @@ impl TryFrom<String> for Network {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         network
-            .map(Self)
+            .map(|network| Self(unmapped(network)))
             .map_err(|_| r#"expected an IP address, or a network such as "10.0.0.0/8""#)
     }
+}
+
+/// A client at `::ffff:10.0.0.1` is known as `10.0.0.1`, so its network must be spelled so too.
+fn unmapped(network: IpNet) -> IpNet {
+    let IpNet::V6(v6) = network else { return network };
+    let v4 = v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96));
+    v4.and_then(|(address, length)| Ipv4Net::new(address, length).ok()).map_or(network, IpNet::V4)
 }
 
 fn networks<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<IpNet>, D::Error> {

@@ -4,6 +4,7 @@ mod file;
 mod limits;
 mod listener;
 mod mistake;
+mod placeholder;
 mod tables;
 mod validate;
 

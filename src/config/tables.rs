@@ -38,7 +38,7 @@ impl Default for Api {
             verdict_wait: Duration::from_secs(2),
             quota_reserve: 0,
             concurrency: 32,
-            timeout: Duration::from_secs(30),
+            timeout: Duration::from_secs(60),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
 use argon2::{Algorithm, Params, PasswordHash, Version};
@@ -14,7 +15,7 @@ use url::{Host, Url};
 use super::mistake::Mistake;
 use super::tables::DAY;
 use super::{Config, Limits, Listener, Tls, User};
-use crate::convert::is_address;
+use crate::convert::{check_address_pattern, is_address};
 
 const MOMENT: Duration = Duration::from_millis(1);
 /// Bounds that keep sums of times and instants from overflowing.
@@ -22,6 +23,9 @@ const TIMEOUT: RangeInclusive<Duration> = MOMENT..=DAY;
 const AGES: Duration = Duration::from_secs(3650 * DAY.as_secs());
 /// In KiB. Each login that is being checked takes this much.
 const MAX_HASH_MEMORY: u32 = 256 * 1024;
+
+/// How other programs are told where to read a secret.
+const SECRET_SOURCES: [&str; 5] = ["env:", "file:", "/etc/", "/run/", "/var/"];
 
 #[derive(Default)]
 struct Findings(Vec<Mistake>);
@@ -42,6 +46,11 @@ impl Findings {
         if let Err((key, cause)) = verdict {
             self.add(format_args!("{table}.{key}"), cause);
         }
+    }
+
+    fn path(&mut self, key: impl Display, path: Option<&Path>) {
+        let is_under_home = path.is_some_and(|path| path.starts_with("~"));
+        self.require(!is_under_home, key, "`~` is not expanded; write the whole path");
     }
 
     fn positive(&mut self, key: &str, value: u64) {
@@ -107,6 +116,9 @@ pub fn check_base_url(text: &str) -> Result<(), &'static str> {
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
         return Err("the URL may not have a login or a query");
     }
+    if url.path().trim_end_matches('/').ends_with("/v1") || url.path().contains("/v1/email") {
+        return Err("the relay adds /v1 and the endpoint itself; end the URL before them");
+    }
     match url.scheme() {
         "https" => Ok(()),
         "http" if on_loopback => Ok(()),
@@ -127,12 +139,14 @@ fn api_and_spool(Config { api, spool, .. }: &Config, found: &mut Findings) {
         "api.key_file",
         "this looks like the key itself; put it in a file and name that, or set BIRD_API_KEY",
     );
+    found.path("api.key_file", api.key_file.as_deref());
     found.number("api.concurrency", api.concurrency as u64, 4096);
     found.time("api.timeout", api.timeout, TIMEOUT);
     // A client waits ten minutes for the reply to its message.
     found.time("api.verdict_wait", api.verdict_wait, Duration::ZERO..=Duration::from_secs(300));
 
     found.require(!spool.path.as_os_str().is_empty(), "spool.path", "must not be empty");
+    found.path("spool.path", Some(&spool.path));
     found.positive("spool.max_bytes", spool.max_bytes.as_u64());
     found.positive("spool.max_messages", spool.max_messages);
     if let Some(max) = spool.max_bytes_per_principal {
@@ -147,6 +161,9 @@ fn api_and_spool(Config { api, spool, .. }: &Config, found: &mut Findings) {
 
 fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings) {
     match (&http.token, http.address) {
+        (Some(token), _) if SECRET_SOURCES.iter().any(|start| token.0.starts_with(start)) => {
+            found.add("http.token", "this text would be the password; write the token itself");
+        }
         (Some(token), _) => found.require(is_word(&token.0), "http.token", NOT_A_WORD),
         (None, Some(address)) => found.require(
             address.ip().to_canonical().is_loopback(),
@@ -156,14 +173,19 @@ fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings
         (None, None) => {}
     }
     for (index, host) in http.hosts.iter().enumerate() {
-        let is_name = is_word(host) && !host.contains('/');
-        found.require(is_name, format!("http.hosts[{index}]"), "expected a host name");
+        let is_name = is_word(host) && !host.contains(['/', '*', ',']) && !host.starts_with('.');
+        found.require(
+            is_name,
+            format!("http.hosts[{index}]"),
+            "expected one host name, with no wildcard",
+        );
     }
     if let Some(notices) = notices {
         for (key, address) in
             [("notices.from", &notices.from), ("notices.postmaster", &notices.postmaster)]
         {
-            found.require(is_address(address), key, "expected a bare address, with its domain");
+            let is_one = is_address(address) && !address.starts_with(['*', '|']);
+            found.require(is_one, key, "expected one bare address, with its domain");
         }
         found.time("notices.interval", notices.interval, Duration::ZERO..=AGES);
     }
@@ -203,6 +225,8 @@ fn listener(listener: &Listener, table: &str, found: &mut Findings) {
         found.require(listener.tls_mode() == Tls::None, key("tls"), "TLS needs a certificate");
         found.require(listener.private_key.is_none(), key("private_key"), "needs a certificate");
     }
+    found.path(key("certificate"), listener.certificate.as_deref());
+    found.path(key("private_key"), listener.private_key.as_deref());
     found.require(listener.hostname.as_deref().is_none_or(is_word), key("hostname"), NOT_A_WORD);
     if let Some(label) = &listener.charset {
         found.require(
@@ -221,6 +245,11 @@ fn listener(listener: &Listener, table: &str, found: &mut Findings) {
                 format!("{}[{index}]", key(name)),
                 "a network this wide makes an open relay; name your own networks",
             );
+            found.require(
+                !network.addr().is_unspecified() || network.prefix_len() < network.max_prefix_len(),
+                format!("{}[{index}]", key(name)),
+                r#"no client has this address; name your own networks, such as "10.0.0.0/8""#,
+            );
         }
     }
 }
@@ -233,11 +262,9 @@ fn user(user: &User, table: &str, found: &mut Findings) {
     );
     found.within(&format!("{table}.send"), user.send.validate());
     for (index, pattern) in user.allowed_from.iter().enumerate() {
-        found.require(
-            pattern.contains('*') || is_address(pattern.trim()),
-            format!("{table}.allowed_from[{index}]"),
-            r#"expected an address, or a pattern such as "*@example.com""#,
-        );
+        if let Err(cause) = check_address_pattern(pattern) {
+            found.add(format_args!("{table}.allowed_from[{index}]"), cause);
+        }
     }
     let key = format!("{table}.password_hash");
     match hash_parameters(&user.password_hash.0) {

@@ -70,15 +70,19 @@ pub fn bare_id(id: &str) -> &str {
 
 pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Rejection> {
     super::size::check_submitted(data.len())?;
-    if data.starts_with(b"\xff\xfe") || data.starts_with(b"\xfe\xff") {
-        return Err(Rejection::malformed("the whole message is UTF-16; save it as UTF-8"));
-    }
-    let data = data.strip_prefix(b"\xef\xbb\xbf").unwrap_or(data);
     let mut parser = Parser { header_room: MAX_HEADER_BYTES, parts: 0, changes };
-    let root = parser.part(without_mbox_line(data), Place::default())?;
+    let root = parser.part(without_file_marks(data)?, Place::default())?;
     root.header.check_hides_bcc(root.body)?;
     super::address::check_listed(&root.header)?;
     Ok(root)
+}
+
+/// The message without what a file may have in front of it: a byte order mark, or mbox's line.
+pub fn without_file_marks(data: &[u8]) -> Result<&[u8], Rejection> {
+    if data.starts_with(b"\xff\xfe") || data.starts_with(b"\xfe\xff") {
+        return Err(Rejection::malformed("the whole message is UTF-16; save it as UTF-8"));
+    }
+    Ok(without_mbox_line(data.strip_prefix(b"\xef\xbb\xbf").unwrap_or(data)))
 }
 
 /// git send-email's files and saved mail begin with mbox's separator, which ends in a time.

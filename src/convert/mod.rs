@@ -9,10 +9,12 @@ mod digest;
 mod header;
 mod layout;
 mod links;
+mod local;
 mod locations;
 mod mime;
 mod parameters;
 mod passed;
+mod pattern;
 mod recipients;
 mod rules;
 mod sender;
@@ -29,12 +31,16 @@ pub use self::address::is_address;
 use self::charset::Unlabelled;
 use self::header::Header;
 use self::layout::Layout;
+pub use self::local::{Divided, divide, with_raw_files_encoded};
+pub use self::pattern::{check_address_pattern, matches as matches_pattern};
 pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, resolve_recipient};
-pub use self::rules::{configured_sender, matches as matches_pattern};
+pub use self::rules::configured_sender;
 pub use self::size::MAX_MESSAGE_BYTES;
 use crate::bird::wire::{Category, Content, Recipient, Tag};
 
 const MAX_SUBJECT_CHARS: usize = 998;
+/// A message that has passed more servers than this is going in circles (RFC 5321, 6.3).
+const MAX_RECEIVED: usize = 50;
 /// Changes that are listed for one message, so that its log line stays short.
 const MAX_CHANGES: usize = 50;
 
@@ -73,6 +79,7 @@ pub struct SenderRule {
     /// An address, compared without case, in which `*` stands for any text.
     #[serde(rename = "match")]
     pub pattern: String,
+    /// A `*` before its `@` stands for the local part of the sender that matched.
     pub from: String,
 }
 
@@ -87,6 +94,9 @@ pub struct MailRules {
     pub signed: SignedMail,
     pub aliases: BTreeMap<String, Vec<String>>,
     pub sender_rule: Vec<SenderRule>,
+    /// From `notices.postmaster`: who gets mail for a bare `postmaster` if nothing else says.
+    #[serde(skip)]
+    pub postmaster: Option<String>,
 }
 
 /// Everything from the config that bears on one submission.
@@ -180,6 +190,10 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
     let mut changes = Changes::default();
     let root = mime::parse(data, &mut changes)?;
     let header = &root.header;
+    if header.all("Received").count() > MAX_RECEIVED {
+        let reason = format!("a mail loop: the message has over {MAX_RECEIVED} Received headers");
+        return Err(Rejection { code: 554, status: "5.4.6", reason });
+    }
     let unlabelled = Unlabelled::of(&root, rules);
 
     let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;

@@ -67,13 +67,24 @@ fn completed(address: &str, mail: &MailRules) -> Option<String> {
     if domain.is_some_and(|domain| !is_listed(domain, "localhost localhost.localdomain")) {
         return None;
     }
-    address::usable(&format!("{local}@{}", mail.default_domain.as_ref()?))
+    match &mail.default_domain {
+        Some(domain) => address::usable(&format!("{local}@{domain}")),
+        None => address::usable(mail.postmaster.as_ref().filter(|_| is_postmaster(local))?),
+    }
+}
+
+/// The one name that every server must take without a domain (RFC 5321, 4.5.1).
+fn is_postmaster(local: &str) -> bool {
+    local.eq_ignore_ascii_case("postmaster")
 }
 
 fn unusable(address: &str) -> Rejection {
     let (local, domain) = address::split(address);
     let fault = match domain {
         _ if address::local_part(local).is_none() => "is not a valid address",
+        None if is_postmaster(local) => {
+            "has no domain; add it to mail.aliases, or set mail.default_domain or notices.postmaster"
+        }
         None => "has no domain; add it to mail.aliases or set mail.default_domain",
         Some(domain) if address::is_host_name(domain) => {
             "has no full domain; correct it or add it to mail.aliases"

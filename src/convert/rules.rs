@@ -1,9 +1,11 @@
-//! Checks the `[mail]` and `[send]` tables, and applies their patterns and precedence.
+//! Checks the `[mail]` and `[send]` tables, and applies the precedence of send options.
 
 use std::collections::HashSet;
 
 use super::recipients::alias;
-use super::{MailRules, Rules, SendOptions, address, quoted, resolve_recipient};
+use super::{
+    MailRules, Rules, SendOptions, SenderRule, address, pattern, quoted, resolve_recipient,
+};
 use crate::bird::wire::Mailbox;
 
 const MAX_TAGS: usize = 20;
@@ -13,12 +15,12 @@ type Complaint = (String, String);
 
 impl MailRules {
     pub fn validate(&self) -> Result<(), Complaint> {
-        let check_sender = |key: String, sender: &str| match configured_sender(sender) {
-            Some(_) => Ok(()),
-            None => Err((key, format!("{} is not a full address", quoted(sender)))),
-        };
         if let Some(sender) = &self.default_from {
-            check_sender("default_from".into(), sender)?;
+            let complain = |complaint| ("default_from".to_owned(), complaint);
+            if check_sender(sender).map_err(complain)?.contains('*') {
+                let cure = "`*` keeps the local part only in a mail.sender_rule; name one address";
+                return Err(complain(cure.into()));
+            }
         }
         if let Some(domain) = &self.default_domain
             && address::public_domain(domain).is_none()
@@ -26,13 +28,28 @@ impl MailRules {
             return Err(("default_domain".into(), format!("{} is not a domain", quoted(domain))));
         }
         for (index, rule) in self.sender_rule.iter().enumerate() {
-            check_sender(format!("sender_rule[{index}].from"), &rule.from)?;
+            check_rule(rule, &self.sender_rule[..index])
+                .map_err(|(key, complaint)| (format!("sender_rule[{index}].{key}"), complaint))?;
+        }
+        for (name, targets) in &self.aliases {
+            if let Some(complaint) = targets.iter().find_map(|target| foreign_target(target)) {
+                return Err((format!("aliases.{name}"), complaint.into()));
+            }
         }
         let mut names = HashSet::new();
         for name in self.aliases.keys() {
             let complain = |complaint: &str| Err((format!("aliases.{name}"), complaint.into()));
-            if name.contains('*') || address::local_part(address::split(name).0).is_none() {
-                return complain("an alias is a name or an address, with no `*`");
+            let (local, domain) = address::split(name);
+            if name.contains('*')
+                || pattern::is_regex(name)
+                || address::local_part(local).is_none()
+                || domain == Some("")
+            {
+                return complain("an alias is one name or one address, and never a pattern");
+            }
+            if name.is_ascii() && !name.eq_ignore_ascii_case(&address::key(name)) {
+                let plain = quoted(&address::key(name));
+                return complain(&format!("no recipient matches this spelling; write {plain}"));
             }
             if !names.insert(address::key(name)) {
                 return complain("another alias has this name, in other letter case");
@@ -56,6 +73,56 @@ impl MailRules {
         }
         seen.contains(start)
     }
+}
+
+/// Returns the address of a sender in the config.
+fn check_sender(text: &str) -> Result<String, String> {
+    let sender = configured_sender(text).map(|sender| sender.email);
+    let is_back_reference =
+        |email: &str| ["$1", "${1}", "%s@", "%u@"].iter().any(|mark| email.starts_with(mark));
+    if text.starts_with(['@', '\\']) || sender.as_deref().is_some_and(is_back_reference) {
+        return Err(r#"to keep the local part, write "*@example.com" in a mail.sender_rule"#.into());
+    }
+    sender.ok_or_else(|| format!("{} is not a full address", quoted(text)))
+}
+
+fn check_rule(rule: &SenderRule, earlier: &[SenderRule]) -> Result<(), Complaint> {
+    pattern::check_sender_pattern(&rule.pattern).map_err(|cure| ("match".into(), cure.into()))?;
+    check_sender(&rule.from).map_err(|complaint| ("from".into(), complaint))?;
+    // A rule that keeps the local part passes on the senders that have none.
+    let hides_it = |other: &&SenderRule| {
+        pattern::matches(&other.pattern, &rule.pattern) && !other.from.contains('*')
+    };
+    match earlier.iter().find(hides_it).filter(|other| other.from != rule.from) {
+        Some(other) => {
+            let other = quoted(&other.pattern);
+            let cure =
+                format!("never used, as the rule for {other} matches first; put it above that");
+            Err(("match".into(), cure))
+        }
+        None => Ok(()),
+    }
+}
+
+/// What is wrong with a member of an alias that is written in the notation of aliases(5).
+fn foreign_target(target: &str) -> Option<&'static str> {
+    let target = target.trim().trim_start_matches('"');
+    // An X.400 name starts with a slash too: /G=Ann/S=Lee/@example.com.
+    let is_file =
+        ["/", "~/", "./"].iter().any(|start| target.starts_with(start)) && !target.contains('=');
+    Some(if is_file || target.starts_with('|') {
+        "the relay cannot discard mail, or give it to a file or a command; list addresses only"
+    } else if target.starts_with(":include:") {
+        "no file is included; list its addresses here"
+    } else if target.starts_with('\\') {
+        "leave out the backslash: an alias that lists itself keeps its own copy"
+    } else if target.contains(',') && !target.contains('"') {
+        r#"give each address its own quotes, as in ["a@example.com", "b@example.com"]"#
+    } else if target.starts_with(['*', '@']) || target.starts_with("$1") {
+        "an alias lists whole addresses, and never a pattern"
+    } else {
+        return None;
+    })
 }
 
 impl SendOptions {
@@ -113,23 +180,4 @@ impl Rules<'_> {
 pub fn configured_sender(text: &str) -> Option<Mailbox> {
     let [Mailbox { email, name }] = address::parse(text).try_into().ok()?;
     Some(Mailbox { email: address::usable(&email)?, name })
-}
-
-/// Whether `address` fits `pattern`, in which `*` stands for any text. Case does not count, nor
-/// does the spelling of an international domain.
-pub fn matches(pattern: &str, address: &str) -> bool {
-    let mut pattern = pattern.trim().to_lowercase();
-    if let Some((local, domain)) = pattern.rsplit_once('@').filter(|(_, d)| !d.is_ascii())
-        && let Ok(domain) = idna::domain_to_ascii(domain)
-    {
-        pattern = format!("{local}@{domain}");
-    }
-    let address = address::key(address);
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == address };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = address.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    let found = between.and_then(|between| {
-        middle.split('*').try_fold(between, |rest, text| Some(rest.split_once(text)?.1))
-    });
-    found.is_some()
 }

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::charset::Unlabelled;
 use super::header::Header;
-use super::rules::{configured_sender, matches};
-use super::{Changes, Envelope, MailRules, Rejection, Rules, address, quoted};
+use super::pattern::matches;
+use super::rules::configured_sender;
+use super::{Changes, Envelope, MailRules, Rejection, Rules, SenderRule, address, quoted};
 use crate::bird::wire::Mailbox;
 
 const MAX_REPLY_TO: usize = 25;
@@ -62,11 +63,22 @@ fn author(all: Vec<Mailbox>, changes: &mut Changes) -> Option<Mailbox> {
 
 /// The first matching rule's sender, else the claimed one if Bird can use it.
 fn sender_for(claimed: &str, mail: &MailRules) -> Option<Mailbox> {
-    match mail.sender_rule.iter().find(|rule| matches(&rule.pattern, claimed)) {
-        Some(rule) => configured_sender(&rule.from),
+    let mut matching = mail.sender_rule.iter().filter(|rule| matches(&rule.pattern, claimed));
+    match matching.find_map(|rule| rewritten(claimed, rule)) {
+        Some(sender) => Some(sender),
         None if mail.default_from.is_some() && address::is_private(claimed) => None,
         None => address::usable(claimed).map(|email| Mailbox { email, name: None }),
     }
+}
+
+/// `None` if the rule keeps the local part, and `claimed` has none that can be kept.
+fn rewritten(claimed: &str, rule: &SenderRule) -> Option<Mailbox> {
+    let Mailbox { mut email, name } = configured_sender(&rule.from)?;
+    if email.contains('*') {
+        let local = address::local_part(address::split(claimed.trim()).0)?;
+        email = address::usable(&email.replace('*', &local))?;
+    }
+    Some(Mailbox { email, name })
 }
 
 fn no_sender(original: &str) -> Rejection {

@@ -24,7 +24,7 @@ pub fn encoding_of(header: &Header) -> String {
 }
 
 /// Hand-written scripts misspell these encodings, or name a charset.
-fn changes_nothing(encoding: &str) -> bool {
+pub fn changes_nothing(encoding: &str) -> bool {
     const NAMES: &str = "7bit 8bit 7-bit 8-bit 7bits 8bits 8bitmime 7 8 none plain utf-8 us-ascii";
     encoding.is_empty() || is_listed(encoding, NAMES)
 }

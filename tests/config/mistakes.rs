@@ -135,3 +135,92 @@ fn mistakes_of_meaning_are_reported_together() {
         "{said}"
     );
 }
+
+#[test]
+fn values_that_something_else_was_meant_to_fill_in() {
+    for (table, key, value) in [
+        ("http", "token", "${HTTP_TOKEN}"),
+        ("http", "token", "${TOKEN:-s3cret}"),
+        ("http", "token", "$HTTP_TOKEN"),
+        ("http", "token", "$http_token"),
+        ("http", "token", "$(TOKEN)"),
+        ("http", "token", "{{token}}"),
+        ("http", "token", "%TOKEN%"),
+        ("http", "address", "${ADDRESS}"),
+        ("api", "key_file", "$CREDENTIALS_DIRECTORY/key"),
+        ("spool", "path", "${STATE_DIRECTORY}/spool"),
+        ("cluster", "redis_url", "redis://:$REDIS_PASSWORD@host"),
+        ("cluster", "name", "relay-$HOSTNAME"),
+        ("mail", "default_from", "$USER@example.com"),
+        ("[listener]", "hostname", "$myhostname"),
+    ] {
+        let start = format!("{}.{key}: variables are not expanded", table.trim_matches(['[', ']']));
+        expect(&[(&format!("[{table}]\n{key} = '{value}' #"), &start)]);
+    }
+    expect(&[
+        ("[mail.aliases]\nroot = [\n'${OPS}@example.com' #\n]", "mail.aliases.root: variables"),
+        ("[http]\ntoken = '/run/secrets/s3cret' #", "http.token: this text would be the password"),
+        ("[spool]\npath = '~/spool' #", "spool.path: `~` is not expanded"),
+    ]);
+}
+
+#[test]
+fn patterns_that_could_never_match() {
+    for (pattern, cure) in [
+        ("@corp.example", "a domain alone"),
+        ("corp.example", "a domain alone"),
+        (".corp.example", "a domain alone"),
+        ("root@", "the domain is missing"),
+        ("/regex/", "regular expressions"),
+        ("^root@.*", "regular expressions"),
+        (".*@corp.example", "regular expressions"),
+        ("(ann|bob)@corp.example", "regular expressions"),
+        ("*@web[0-9].example", "regular expressions"),
+        ("*@a.example, *@b.example", "a pattern is one address"),
+        ("<>", "only the address"),
+        ("!*@corp.example", "`!` does not negate"),
+        ("*@corp.example.", "leave out the dot"),
+    ] {
+        let rule = format!("[[mail.sender_rule]]\nmatch = '{pattern}' #\nfrom = 'a@example.com'");
+        expect(&[(&rule, &format!("mail.sender_rule.match: {cure}"))]);
+    }
+    let user = "[[user]]\nname = 'a'\npassword_hash = 'HASH'\nallowed_from = ";
+    let all = "[[mail.sender_rule]]\nmatch = '*'\nfrom = 'a@example.com'\n[[mail.sender_rule]]\n";
+    expect(&[
+        (&format!("{user}['.*@example.com'] #"), "user.allowed_from: regular expressions"),
+        (&format!("{user}['*@localhost'] #"), "user.allowed_from: this is compared"),
+        (
+            &format!("{all}match = 'root@*' #\nfrom = 'b@example.com'"),
+            "mail.sender_rule.match: never",
+        ),
+        ("[http]\nhosts = ['*.example.com'] #", "http.hosts: expected one host name"),
+        ("[[listener]]\ntrusted_networks = ['0.0.0.0'] #", "listener.trusted_networks: no client"),
+    ]);
+}
+
+#[test]
+fn addresses_in_the_notation_of_other_servers() {
+    for (alias, cure) in [
+        ("root = ['/dev/null']", "root: the relay cannot discard"),
+        ("root = ['|/usr/bin/logger']", "root: the relay cannot discard"),
+        ("root = ['\"|logger -t mail\"']", "root: the relay cannot discard"),
+        ("root = [':include:/etc/team']", "root: no file is included"),
+        (r"root = ['\root']", "root: leave out the backslash"),
+        ("root = ['ann, bob']", "root: give each address its own quotes"),
+        ("root = ['*@example.com']", "root: an alias lists whole addresses"),
+        ("'/^root/' = ['ann']", "/^root/: an alias is one name"),
+        ("'@example.com' = ['ann']", "@example.com: an alias is one name"),
+        ("'a@example.com.' = ['ann']", "a@example.com.: no recipient matches"),
+    ] {
+        let toml = format!("mail.default_domain = 'example.com'\nmail.aliases.{alias} #");
+        expect(&[(&toml, &format!("mail.aliases.{cure}"))]);
+    }
+    let rule = "[[mail.sender_rule]]\nmatch = '*'\nfrom = ";
+    expect(&[
+        (&format!("{rule}'$1@example.com' #"), "mail.sender_rule.from: to keep the local part"),
+        (&format!("{rule}'@example.com' #"), "mail.sender_rule.from: to keep the local part"),
+        ("[mail]\ndefault_from = '*@example.com' #", "mail.default_from: `*` keeps"),
+        ("[notices]\nfrom = '*@example.com' #\npostmaster = 'a@example.com'", "notices.from: "),
+        ("[api]\nbase_url = 'https://example.com/v1/' #", "api.base_url: the relay adds /v1"),
+    ]);
+}

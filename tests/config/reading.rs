@@ -56,3 +56,36 @@ fn a_named_file_must_exist() {
     assert!(format!("{error:#}").contains("absent.toml: No such file"), "{error:#}");
     assert!(error.downcast_ref::<std::io::Error>().is_some());
 }
+
+#[test]
+fn values_that_only_resemble_a_mistake_are_taken() {
+    let tokens = ["$ecret", "pa$$WORD", "x$ABC9", "/9j+Qk==", "a{b}$", "100%SURE%"];
+    let tokens = tokens.map(|token| format!("http.token = '{token}'"));
+    let patterns = [
+        "",
+        "root",
+        "ann.lee",
+        "Backup Job",
+        "root@(none)",
+        "*@[10.0.0.1]",
+        "ann.*@*",
+        "*.lan",
+        "PC$",
+    ];
+    let rules =
+        patterns.map(|it| format!("[[mail.sender_rule]]\nmatch = '{it}'\nfrom = 'a@example.com'"));
+    let others = [
+        "mail.aliases.ann = ['/G=Ann/S=Lee/@example.com', '\"Lee, Ann\"@example.com']".to_owned(),
+        "cluster = { redis_url = 'redis://:a$b@host', prefix = '{bird}' }".to_owned(),
+        format!("[[user]]\nname = 'PC$'\npassword_hash = '{HASH}'\nallowed_from = ['*', '*.com']"),
+    ];
+    for toml in tokens.iter().chain(&rules).chain(&others) {
+        assert_eq!(load(toml).err(), None, "{toml}");
+    }
+}
+
+#[test]
+fn an_ipv4_network_may_be_spelled_as_ipv6() {
+    let trusting = |network| values(format!("[[listener]]\ntrusted_networks = ['{network}']"));
+    assert_eq!(trusting("::ffff:10.1.0.0/112"), trusting("10.1.0.0/16"));
+}

@@ -248,3 +248,18 @@ fn a_user_is_held_to_the_from_that_bird_will_use() {
         as_shop(field).is_refused("550 5.7.1", "may not send from");
     }
 }
+
+#[test]
+fn a_star_in_a_rules_sender_keeps_the_local_part() {
+    let config = "[[mail.sender_rule]]\nmatch = '*@nas'\nfrom = 'NAS <nas-*@example.com>'\n\
+        [[mail.sender_rule]]\nmatch = '*'\nfrom = '*@example.com'\n\
+        [[mail.sender_rule]]\nmatch = '*'\nfrom = 'other@example.com'";
+    for (field, from) in [
+        ("From: backup@nas", json!({"email": "nas-backup@example.com", "name": "NAS"})),
+        ("From: Ann <Ann.Lee@example.net>", json!({"email": "Ann.Lee@example.com", "name": "Ann"})),
+        ("From: root", json!({"email": "root@example.com"})),
+        ("Subject: No From", json!({"email": "other@example.com"})),
+    ] {
+        assert_eq!(written_by(field).sender("").config(config).sent()["from"], from, "{field}");
+    }
+}

@@ -1,6 +1,6 @@
 //! Commands, their order, and the forms in which old devices send them.
 
-use crate::support::{Mail, Smtp};
+use crate::support::{Mail, Smtp, run_with_input};
 use crate::{begin_data, expect_hang_up, start};
 
 #[test]
@@ -195,4 +195,46 @@ fn a_connection_that_sends_no_mail_is_not_logged() {
     smtp.transcript("C: NOOP\nS: 250\nC: what\nS: 500\nC: QUIT\nS: 221");
     expect_hang_up(&mut smtp);
     assert!(!relay.logs()[before.len()..].contains("client"), "{}", relay.logs());
+}
+
+#[test]
+fn postmaster_needs_no_domain_if_the_config_says_who_that_is() {
+    let notices = "[notices]\nfrom = 'relay@example.com'\npostmaster = 'ops@example.org'";
+    for (mail, recipient) in [
+        ("", "ops@example.org"),
+        ("mail.aliases.POSTMASTER = ['ann@example.org']", "ann@example.org"),
+        ("mail.default_domain = 'example.org'", "PostMaster@example.org"),
+    ] {
+        let (api, relay) = start(&format!("{mail}\n{notices}"));
+        relay.smtp().send(&Mail::new("hello").to(&["PostMaster"])).expect("250");
+        assert_eq!(api.wait_for(1)[0].addresses("to"), [recipient]);
+    }
+    let (_api, relay) = start("");
+    let reply = relay.smtp().send(&Mail::new("hello").to(&["Postmaster"]));
+    reply.expect("553 5.1.3").containing("notices.postmaster");
+}
+
+#[test]
+fn mail_that_has_passed_over_fifty_servers_is_a_loop() {
+    let (_api, relay) = start("");
+    let send = |hops| {
+        let data = "Received: by mx\r\n".repeat(hops) + "Subject: round\r\n\r\nHi\r\n";
+        relay.smtp().try_send_bytes("a@example.com", &["b@example.org"], data.as_bytes()).unwrap()
+    };
+    send(50).expect("250");
+    send(51).expect("554 5.4.6").containing("loop");
+}
+
+#[test]
+fn convert_numbers_the_requests_as_the_relay_does() {
+    let (api, relay) = start("");
+    let addresses: Vec<_> = (0..120).map(|n| format!("r{n}@example.org")).collect();
+    let mail = Mail::new("many").to(&addresses.iter().map(String::as_str).collect::<Vec<_>>());
+    relay.smtp().send(&mail).expect("250");
+    let part = |request: &serde_json::Value| request["metadata"]["part"].as_u64().unwrap();
+    let mut sent: Vec<_> = api.wait_for(3).iter().map(|message| part(&message.request)).collect();
+    sent.sort_unstable();
+    let shown = run_with_input(&mut relay.command(&["convert", "-", "--json"]), mail.bytes());
+    let shown: serde_json::Value = serde_json::from_str(&shown.success().stdout).unwrap();
+    assert_eq!(shown["requests"].as_array().unwrap().iter().map(part).collect::<Vec<_>>(), sent);
 }

@@ -240,3 +240,69 @@ fn mailq_and_bp_list_the_queue_and_a_lone_v_gives_the_version() {
     assert!(listing.success().stdout.contains("waits here"));
     assert!(sendmail(&relay, &["-V"], "").success().stdout.starts_with("bird-relay "));
 }
+
+/// What a reader gets of `data`, sent first over SMTP and then through sendmail.
+fn both_ways(api: &Sandbox, relay: &Relay, data: &[u8]) -> [serde_json::Value; 2] {
+    let before = api.messages().len();
+    let reply = relay.smtp().try_send_bytes("app@example.com", &["al@example.org"], data);
+    reply.unwrap().expect("250");
+    api.wait_for(before + 1);
+    sendmail(relay, &["-i", "-fapp@example.com", "al@example.org"], data).success();
+    let messages = api.wait_for(before + 2);
+    [before, before + 1].map(|index| {
+        let request = &messages[index].request;
+        ["subject", "text", "html", "attachments"].map(|key| request[key].clone()).into()
+    })
+}
+
+#[test]
+fn text_that_looks_like_a_header_arrives_as_it_does_over_smtp() {
+    let (api, relay) = start("");
+    for (input, text) in [
+        ("Error: disk full\n", "Error: disk full\n"),
+        ("Error: disk full\n  on sda\n\nHost: db\n", "Error: disk full\n  on sda\n\nHost: db\n"),
+        ("Subject: a\nError: disk full\n", "Error: disk full\n"),
+        ("Subject: b\nStatus: failed\n\n", "Status: failed\n\n"),
+        ("Subject: c\n \nStatus: failed\n\nmore\n", "Status: failed\n\nmore\n"),
+        ("12:00:01 started\n", "12:00:01 started\n"),
+        ("https://example.com/report\n", "https://example.com/report\n"),
+        ("BEGIN:VCARD\nFN:Ann\n", "BEGIN:VCARD\nFN:Ann\n"),
+        ("\u{feff}Warning: 90%\n", "Warning: 90%\n"),
+        ("Subject: d\nTicket: 7\nBcc: al@example.org\n\n", "(no body)"),
+    ] {
+        let [smtp, local] = both_ways(&api, &relay, input.replace('\n', "\r\n").as_bytes());
+        assert_eq!((&local, &local[1]), (&smtp, &text.into()), "{input}");
+        let count = api.messages().len();
+        sendmail(&relay, &["-fapp@example.com", "al@example.org"], input).success();
+        assert_eq!(api.wait_for(count + 1)[count].text(), text);
+    }
+}
+
+#[test]
+fn a_file_of_raw_bytes_arrives_as_it_does_over_smtp() {
+    let (api, relay) = start("");
+    let bytes = b"%PDF\r.\n\x00\xff\r\r\nend";
+    for encoding in ["", "Content-Transfer-Encoding: binary\r\n"] {
+        let head = format!(
+            "Subject: {}\r\nContent-Type: multipart/mixed; boundary=b\r\n\r\n--b\r\n\r\nHi\r\n--b\r\n\
+             Content-Type: application/pdf; name=a.pdf\r\n{encoding}\r\n",
+            encoding.len()
+        );
+        let data = [head.as_bytes(), bytes, b"\r\n--b--\r\n"].concat();
+        let [smtp, local] = both_ways(&api, &relay, &data);
+        assert_eq!(local, smtp);
+        assert_eq!(api.messages().last().unwrap().attachment("a.pdf").unwrap(), bytes);
+    }
+}
+
+#[test]
+fn a_header_that_would_show_bcc_or_swallow_the_body_is_refused() {
+    let (_api, relay) = start(LOCAL_NAMES);
+    for (input, cause) in [
+        ("\nSubject: a\nBcc: blind@example.org\n\nHi\n", "a Bcc line would be shown"),
+        ("Subject: a\nb\nBcc: blind@example.org\n\nHi\n", "neither a field nor indented"),
+        ("Subject: a\r\rHi\r", "bare CR"),
+    ] {
+        expect_status(sendmail(&relay, &["root"], input), 65, cause);
+    }
+}

@@ -1,73 +1,41 @@
-//! Reads a message as local programs write it, and makes it fit for SMTP.
+//! Reads a message as local programs write it, and makes it fit for SMTP. The converter says
+//! where the header ends, so that text means the same here as it does over SMTP.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use super::{Failure, Status};
-use crate::convert::{MAX_MESSAGE_BYTES, implied_envelope};
+use crate::convert::{self, Divided, MAX_MESSAGE_BYTES, implied_envelope};
 
 const RECIPIENTS: [&str; 3] = ["To", "Cc", "Bcc"];
 const RESENT_RECIPIENTS: [&str; 3] = ["Resent-To", "Resent-Cc", "Resent-Bcc"];
 
 /// Every line ends in CRLF.
 pub struct Message {
-    /// Each with its continuation lines.
-    headers: Vec<Vec<u8>>,
+    /// Each name with its value, which may be folded.
+    fields: Vec<(String, Vec<u8>)>,
     body: Vec<u8>,
 }
 
 impl Message {
     pub fn read(input: impl BufRead, dot_ends: bool) -> Result<Self, Failure> {
-        let max = MAX_MESSAGE_BYTES;
-        let mut input = input.take(max + 1);
-        let mut message = Self { headers: Vec::new(), body: Vec::new() };
-        let mut in_headers = true;
-        for (number, line) in input.by_ref().split(b'\n').enumerate() {
-            let line = line.map_err(|error| Status::IoError.because(error))?;
-            let mut line = &line[..line.iter().rposition(|&b| b != b'\r').map_or(0, |at| at + 1)];
-            if number == 0 {
-                line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            }
-            if dot_ends && line == b"." {
-                break;
-            }
-            if in_headers {
-                if (number == 0 && is_mbox_separator(line)) || message.add_header_line(line) {
-                    continue;
-                }
-                in_headers = false;
-                if line.is_empty() {
-                    continue;
-                }
-            }
-            // RFC 5321 2.3.8 forbids a bare CR, which the output of a progress bar is full of.
-            for piece in line.split(|&byte| byte == b'\r') {
-                message.body.extend_from_slice(piece);
-                message.body.extend_from_slice(b"\r\n");
-            }
-        }
-        if input.limit() == 0 {
-            return Err(Status::DataError.because(format!("the message is over {max} bytes")));
-        }
-        Ok(message)
-    }
-
-    /// False if `line` is not part of a header.
-    fn add_header_line(&mut self, line: &[u8]) -> bool {
-        if name(line).is_some() {
-            self.headers.push(Vec::new());
-        } else if !line.starts_with(b" ") && !line.starts_with(b"\t") {
-            return false;
-        }
-        let Some(header) = self.headers.last_mut() else { return false };
-        // A bare CR from a web form must not become the start of another header.
-        header.extend(line.iter().map(|&byte| if byte == b'\r' { b' ' } else { byte }));
-        header.extend_from_slice(b"\r\n");
-        true
+        let input = read_input(input, dot_ends)?;
+        let data = convert::with_raw_files_encoded(&input);
+        // Of equal length, so the body can be taken from the original.
+        let masked = without_inner_crs(&data);
+        let Divided { fields, body } = convert::divide(&masked)
+            .map_err(|refusal| Status::DataError.because(refusal.reason))?;
+        Ok(Self {
+            fields: fields
+                .iter()
+                .map(|(name, value)| (name.to_string(), with_crlf(value)))
+                .collect(),
+            body: with_crlf(&data[data.len() - body.len()..]),
+        })
     }
 
     fn values(&self, names: &[&str]) -> impl Iterator<Item = &[u8]> {
-        let named = self.headers.iter().filter(|header| is_named(header, names));
-        named.filter_map(|header| header.splitn(2, |&byte| byte == b':').nth(1))
+        let named = self.fields.iter().filter(|(name, _)| is_among(name, names));
+        named.map(|(_, value)| value.as_slice())
     }
 
     fn has(&self, names: &[&str]) -> bool {
@@ -80,7 +48,7 @@ impl Message {
         address_lists(self.values(names))
     }
 
-    /// The bytes to send: without Bcc, and with the headers that local programs leave out.
+    /// The bytes to send: with Bcc emptied, and with the headers that local programs leave out.
     pub fn complete(self, sender: &str, full_name: Option<&str>, host: &str) -> Vec<u8> {
         let mut added = String::new();
         // Without it, the relay could take a second, equal cron mail for a retry of the first.
@@ -92,8 +60,13 @@ impl Message {
                 name.replace(char::is_control, " ").replace('\\', r"\\").replace('"', "\\\"");
             added += &format!("From: \"{name}\" <{sender}>\r\n");
         }
-        let kept = self.headers.iter().filter(|header| !is_named(header, &["Bcc", "Resent-Bcc"]));
-        let mut data: Vec<u8> = kept.flatten().copied().collect();
+        let mut data = Vec::new();
+        for (name, value) in &self.fields {
+            // The field itself stays: without it, those before it might be read as text.
+            let is_blind = is_among(name, &["Bcc", "Resent-Bcc"]);
+            let value = if is_blind || value.is_empty() { b"\r\n" } else { &value[..] };
+            data.extend([name.as_bytes(), b":", value].concat());
+        }
         data.extend_from_slice(added.as_bytes());
         data.extend_from_slice(b"\r\n");
         data.extend_from_slice(&self.body);
@@ -101,23 +74,56 @@ impl Message {
     }
 }
 
-/// The name of the header that `line` opens (RFC 5322 2.2).
-fn name(line: &[u8]) -> Option<&[u8]> {
-    let name = line[..memchr::memchr(b':', line)?].trim_ascii_end();
-    (!name.is_empty() && name.iter().all(u8::is_ascii_graphic)).then_some(name)
+fn read_input(input: impl BufRead, dot_ends: bool) -> Result<Vec<u8>, Failure> {
+    let max = MAX_MESSAGE_BYTES;
+    let (mut input, mut data) = (input.take(max + 1), Vec::new());
+    loop {
+        let start = data.len();
+        let read = input.read_until(b'\n', &mut data).map_err(|e| Status::IoError.because(e))?;
+        if read == 0 || dot_ends && without_line_end(&data[start..]) == b"." {
+            data.truncate(start);
+            break;
+        }
+    }
+    if input.limit() == 0 {
+        return Err(Status::DataError.because(format!("the message is over {max} bytes")));
+    }
+    Ok(data)
 }
 
-fn is_named(header: &[u8], names: &[&str]) -> bool {
-    name(header).is_some_and(|name| names.iter().any(|n| n.as_bytes().eq_ignore_ascii_case(name)))
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
 }
 
-/// `From SENDER DATE`, as git format-patch and procmail leave it, but not text that opens so.
-fn is_mbox_separator(line: &[u8]) -> bool {
-    let words: Vec<_> = line.split(|&byte| byte == b' ').filter(|word| !word.is_empty()).collect();
-    let is_day = |word: &[u8]| {
-        [b"Mon", b"Tue", b"Wed", b"Thu", b"Fri", b"Sat", b"Sun"].iter().any(|day| *day == word)
-    };
-    matches!(words[..], [b"From", _, day, _, _, _, _, ..] if is_day(day))
+fn without_line_end(line: &[u8]) -> &[u8] {
+    &line[..line.iter().rposition(|byte| !is_line_end(byte)).map_or(0, |last| last + 1)]
+}
+
+/// Puts a space for each lone CR within a line. One from a web form must not start another field.
+fn without_inner_crs(data: &[u8]) -> Vec<u8> {
+    let mut masked = data.to_vec();
+    for at in memchr::memchr_iter(b'\r', data).filter(|at| (1..data.len() - 1).contains(at)) {
+        if !is_line_end(&data[at - 1]) && !is_line_end(&data[at + 1]) {
+            masked[at] = b' ';
+        }
+    }
+    masked
+}
+
+/// RFC 5321 2.3.8 forbids a bare LF, and a bare CR, which the output of a progress bar is full of.
+fn with_crlf(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        for piece in without_line_end(line).split(|&byte| byte == b'\r') {
+            out.extend_from_slice(piece);
+            out.extend_from_slice(b"\r\n");
+        }
+    }
+    out
+}
+
+fn is_among(name: &str, names: &[&str]) -> bool {
+    names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
 }
 
 /// The addresses in one argument, which may be a list and have display names.

@@ -27,7 +27,7 @@ pub struct Args {
 pub const EXIT_STATUSES: &str = "\
 0  The relay has the message, even if it was held for quota
 64  Wrong flags, or no recipient
-65  The message is too large, or names no recipient for -t
+65  The message is too large, has a broken header, or names no recipient for -t
 67  Every recipient was refused
 69  The relay or Bird refused the message, or -bp cannot list the queue
 74  Standard input could not be read
