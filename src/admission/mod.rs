@@ -10,6 +10,7 @@ pub use verdict::Verdict;
 use crate::clock::Stamp;
 use crate::config::{self, OnExhausted};
 use crate::convert::{Converted, Identity};
+use crate::drain::{Heard, SOME_REFUSED, why_postponed};
 use crate::quota::{Endpoint, Ledger};
 use crate::spool::{
     Cause, Ending, Fingerprint, Known, NewMessage, Principal, QueueId, Record, Result, Spool, Tally,
@@ -196,13 +197,23 @@ pub fn is_open(spool: &Spool, id: QueueId) -> Result<bool> {
     Ok(spool.records_of(id)?.iter().any(|record| record.failure.is_none()))
 }
 
+/// Whether a message has more requests than it began with. Only a refused recipient causes that,
+/// so it shows a refusal while the drain is still narrowing down who it was.
+fn was_split(spool: &Spool, records: &[Record]) -> Result<bool> {
+    let Some(first) = records.first().filter(|record| record.has_siblings) else {
+        return Ok(false);
+    };
+    let requests = records.len() + spool.finished_of(first.id)?.len();
+    Ok(spool.manifest(first).is_ok_and(|manifest| requests > manifest.groups.len()))
+}
+
 /// Takes back the 250 that a message of `recipients` was about to get, if Bird's answer calls for
 /// it and nothing of the message can have been sent.
 pub fn review(
     spool: &mut Spool,
     id: QueueId,
     recipients: usize,
-    throttled: bool,
+    heard: Option<Heard>,
     given: &Circumstances,
 ) -> Result<Verdict> {
     let records = spool.records_of(id)?;
@@ -214,20 +225,30 @@ pub fn review(
     let reason = records.iter().find(refused).and_then(|record| record.error.clone());
     let unsent = records.iter().all(|record| record.doubt.is_none() && record.failure.is_none());
     let retry_after = given.ledger.hint(given.now.running);
+    let (throttled, capped) = (heard == Some(Heard::Throttled), heard == Some(Heard::Capped));
+    let postponed = records.iter().find_map(why_postponed);
     let verdict = match (reason, given.mode) {
         (Some(reason), _) if whole && records.iter().all(|record| refused(&record)) => {
             Verdict::Refused(reason)
         }
         (Some(reason), _) => {
-            let remark = Some(format!("Bird refused some of the recipients: {reason}"));
+            let remark = Some(format!("{SOME_REFUSED}: {reason}"));
             Verdict::Accepted { id, remark }
         }
         (None, OnExhausted::Hold) if throttled && whole => Verdict::Held { id, retry_after },
         (None, OnExhausted::Refuse) if throttled && whole && unsent => {
             Verdict::Deferred { retry_after }
         }
+        (None, OnExhausted::Refuse) if capped && whole && unsent => {
+            Verdict::Stalled(postponed.unwrap_or("Bird has capped this mail").to_owned())
+        }
+        (None, _) if was_split(spool, &records)? => {
+            let mut errors = records.iter().filter_map(|record| record.error.as_deref());
+            let remark = errors.find(|error| error.starts_with(SOME_REFUSED));
+            Verdict::Accepted { id, remark: Some(remark.unwrap_or(SOME_REFUSED).to_owned()) }
+        }
         (None, _) => {
-            let later = given.stalled.as_ref().filter(|_| !records.is_empty());
+            let later = postponed.or(given.stalled.as_deref()).filter(|_| !records.is_empty());
             Verdict::Accepted {
                 id,
                 remark: later.map(|reason| format!("it will be sent later: {reason}")),
@@ -237,7 +258,7 @@ pub fn review(
     // A repeat under the same idempotency key may have been told 250 meanwhile.
     let promised = records.iter().any(|record| record.absorbed);
     match &verdict {
-        Verdict::Held { .. } | Verdict::Deferred { .. } if promised => {
+        Verdict::Held { .. } | Verdict::Deferred { .. } | Verdict::Stalled(_) if promised => {
             return Ok(Verdict::Accepted { id, remark: None });
         }
         Verdict::Held { .. } => {
@@ -249,7 +270,7 @@ pub fn review(
             }
             records.iter().for_each(|record| spool.hold(record, given.now));
         }
-        Verdict::Refused(_) | Verdict::Deferred { .. } if !promised => {
+        Verdict::Refused(_) | Verdict::Deferred { .. } | Verdict::Stalled(_) if !promised => {
             for record in &records {
                 let reason = verdict.reply().to_string();
                 spool.finish(record, None, Ending::Withdrawn { reason }, given.now)?;

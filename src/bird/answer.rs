@@ -11,20 +11,22 @@ use crate::quota::{Endpoint, Report, Usage};
 /// Bytes of a reason that are kept, which bounds a spool record.
 const MAX_REASON: usize = 400;
 const MAX_ID: usize = 64;
-/// How long Bird locks a key while its request runs.
-const KEY_LOCK: Duration = Duration::from_secs(30);
+/// The longest that Bird locks a key. The lock then lapses, even if its request still runs.
+pub const KEY_LOCK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     /// With Bird's ids, in order, as far as the reply could be read.
     Accepted(Vec<String>),
-    /// 429. No work was done.
+    /// A 429 of the rate limit. No work was done.
     Throttled(String),
+    /// Any other 429 of Bird's: a cap, which may be on this sender alone. With its `Retry-After`.
+    Capped(String, Duration),
     /// The request surely did not run.
     Unreached(String),
     /// The mail may or may not have been taken.
     Ambiguous(String),
-    /// An earlier request with this key is still running.
+    /// An earlier request with this key is still running. With its `Retry-After`.
     Locked(Duration),
     /// Something else was sent under this key.
     Conflict(String),
@@ -52,6 +54,8 @@ pub enum Target {
     SomeRecipient,
     /// The From address, so other mail from it is likely to be refused too.
     Sender,
+    /// `ip_pool_id` or `tags`, which come from the configuration and not from the client.
+    Setting,
     /// The message as a whole.
     Other,
 }
@@ -61,17 +65,25 @@ pub struct Response {
     pub answer: Answer,
     /// A 4xx out of Bird's cache: the first request under this key failed, and so will every other.
     pub stale_refusal: bool,
+    /// Bird may still be working on a request under this key.
+    pub may_still_run: bool,
     pub usage: Usage,
 }
 
 impl Response {
     pub fn unreached(reason: &str) -> Self {
-        Self { answer: Answer::Unreached(tidy(reason)), stale_refusal: false, usage: Usage::Unused }
+        let answer = Answer::Unreached(tidy(reason));
+        Self { answer, stale_refusal: false, may_still_run: false, usage: Usage::Unused }
     }
 
     pub fn lost(reason: &str) -> Self {
         let usage = Usage::Other(Report::default());
-        Self { answer: Answer::Ambiguous(tidy(reason)), stale_refusal: false, usage }
+        Self {
+            answer: Answer::Ambiguous(tidy(reason)),
+            stale_refusal: false,
+            may_still_run: true,
+            usage,
+        }
     }
 
     pub fn read(
@@ -94,8 +106,10 @@ impl Response {
             (200..300, _) if ids().iter().any(|id| !id.is_empty()) => Answer::Accepted(ids()),
             // A captive portal or the wrong server, perhaps. Calling this sent would lose mail.
             (200..300, _) => Answer::Ambiguous(format!("HTTP {status} that is not Bird's answer")),
-            (429, _) => Answer::Throttled(reason()),
-            (409, "E01004") => Answer::Locked(report.retry_after.unwrap_or(KEY_LOCK)),
+            // With no code it is a proxy's, and about all mail.
+            (429, "E01003" | "") => Answer::Throttled(reason()),
+            (429, _) => Answer::Capped(reason(), report.retry_after.unwrap_or_default()),
+            (409, "E01004") => Answer::Locked(report.retry_after.unwrap_or_default()),
             (409, "E01005") => Answer::Conflict(reason()),
             (503, "E01033") => Answer::Unreached(reason()),
             (402..=405 | 410 | 501, _) if endpoint == Endpoint::Batch => {
@@ -122,7 +136,10 @@ impl Response {
             _ => Usage::Other(report),
         };
         let stale_refusal = replay && (400..500).contains(&status) && status != 409;
-        Self { answer, stale_refusal, usage }
+        // With these 5xx, a gateway says that it has stopped waiting for Bird, or lost its connection.
+        let may_still_run =
+            matches!((status, code), (409, "E01004") | (504, _) | (502 | 520.., ""));
+        Self { answer, stale_refusal, may_still_run, usage }
     }
 }
 
@@ -200,6 +217,7 @@ fn target(path: &str) -> (Option<usize>, Target) {
         "to" => recipient(Field::To),
         "cc" => recipient(Field::Cc),
         "bcc" => recipient(Field::Bcc),
+        "ip_pool_id" | "tags" => Target::Setting,
         "headers" => Target::Header(rest.trim_matches(['.', '[', ']', '"', '\'', '/']).to_owned()),
         _ => Target::Other,
     };

@@ -6,7 +6,7 @@ mod client;
 pub mod wire;
 
 pub use account::Account;
-pub use answer::{Answer, Refusal, Response, Target};
+pub use answer::{Answer, KEY_LOCK, Refusal, Response, Target};
 pub use client::{Client, Domain, ReadError};
 
 use crate::quota::Endpoint;

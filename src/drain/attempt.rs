@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::bird::{Api, ReadError, Response, Search};
-use crate::clock::Stamp;
+use crate::clock::{Moment, Stamp};
 use crate::quota::{Endpoint, Pace, Ticket};
 use crate::spool::{Key, Manifest, Reader, Record, Unreadable};
 
@@ -22,13 +22,17 @@ const INLINE_READ: u64 = 1 << 20;
 pub struct Attempt {
     pub(super) ticket: Ticket,
     pub(super) pace: Pace,
+    pub(super) started: Moment,
     /// One, or a batch's members. All are lent.
     pub(super) records: Vec<Record>,
     /// The doubt from before this attempt.
     pub(super) earlier_doubt: Option<Stamp>,
     /// When the attempt before this one began, by the wall clock.
     pub(super) previous: Option<u64>,
+    /// Bird may have forgotten the key.
     pub(super) look_up: bool,
+    /// An earlier attempt that Bird has not finished would no longer keep this one from running.
+    pub(super) lock_lapsed: bool,
     pub(super) probe: bool,
     /// The other half of a batch that Bird refused without saying why.
     pub(super) other_half: Vec<Key>,
@@ -81,6 +85,13 @@ impl Attempt {
             };
             for Record { id, part, .. } in &self.records {
                 warn!(%id, part, why, "sending again after long ambiguity; it may be a duplicate");
+            }
+        } else if self.lock_lapsed && endpoint == Endpoint::Send {
+            // Bird may have taken the mail and never stored its reply. On a miss or an error the
+            // key is still the best guard. A batch relies on its key alone, since one member in the
+            // list cannot vouch for the others.
+            if let Ok(Some(bird_id)) = api.find(search(first, &manifests[0])).await {
+                return Outcome::Found(bird_id);
             }
         }
         let response = api.send(endpoint, first.idempotency_key.to_string(), body).await;

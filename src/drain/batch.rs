@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::{Drain, Scene, line_up, sendable};
+use super::{Drain, Scene, line_up};
 use crate::bird::wire::{MAX_BATCH_ITEMS, MAX_REQUEST_BYTES};
 use crate::clock::Moment;
 use crate::quota::{Endpoint, Ledger};
@@ -190,7 +190,7 @@ impl Drain {
                 None => scene.spool.backlog.pop_except(&self.batching.barred),
             };
             let Some(key) = key else { break };
-            let Some(record) = sendable(scene.spool, key)? else { continue };
+            let Some(record) = self.unless_postponed(scene.spool, key)? else { continue };
             if record.doubt.is_some() {
                 self.batching.loners.push_back(key);
                 continue;

@@ -59,7 +59,7 @@ impl Drain {
         attempt.look_up && *count >= STRIKES
     }
 
-    fn wait(&mut self, attempt: &Attempt, longest: u64) -> Duration {
+    pub(super) fn wait(&mut self, attempt: &Attempt, longest: u64) -> Duration {
         back_off(1, longest, attempt.records[0].attempts.saturating_sub(1), &mut self.rng)
     }
 

@@ -6,14 +6,18 @@ mod batch;
 mod blame;
 mod health;
 mod outcome;
+mod postponed;
 mod refusal;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use attempt::{Attempt, Outcome};
 pub use health::{Fault, Trouble};
 pub use outcome::Heard;
+pub use postponed::why_postponed;
+pub use refusal::SOME_REFUSED;
 
+use crate::bird::KEY_LOCK;
 use crate::clock::{Moment, Stamp};
 use crate::config::Config;
 use crate::quota::{Demand, Endpoint, Pace, Quota, Ticket};
@@ -56,6 +60,9 @@ pub struct Drain {
     health: Health,
     /// Backing off. An entry may be out of date, so each is checked when it falls due.
     later: BTreeSet<(Moment, Job)>,
+    /// Jobs whose last attempt may still be running at Bird. No flush brings them forward.
+    not_before: BTreeMap<Job, Moment>,
+    postponed: postponed::Postponed,
     /// Open batches that are due again.
     resends: VecDeque<IdempotencyKey>,
     batching: batch::Batching,
@@ -71,6 +78,8 @@ impl Drain {
             counts: Counts::default(),
             health: Health::default(),
             later: BTreeSet::new(),
+            not_before: BTreeMap::new(),
+            postponed: postponed::Postponed::default(),
             resends: spool.open_batches().collect(),
             batching: batch::Batching::default(),
             in_flight: 0,
@@ -100,12 +109,13 @@ impl Drain {
         trouble.or_else(|| quota.ledger.paused(now).map(|_| "Bird has asked for a pause".into()))
     }
 
-    /// Ends every wait but those for the quota and for Bird's list.
+    /// Ends every wait but those for the quota, for Bird's list and for Bird to finish.
     pub fn flush(&mut self, now: Moment) {
         let hasten = |(due, job)| (if matches!(job, Job::LookUp(_)) { due } else { now }, job);
         self.later = std::mem::take(&mut self.later).into_iter().map(hasten).collect();
         self.health.probe_now(now);
         self.batching.try_again();
+        self.postponed.flush();
     }
 
     /// When to call [`Self::next`] again, if nothing else happens first.
@@ -135,7 +145,10 @@ impl Drain {
         if self.bytes_in_flight >= BYTES_IN_FLIGHT {
             slots = 0;
         }
-        let backlog = (scene.spool.backlog.len() + self.batching.set_apart()).min(slots);
+        let retry = self.postponed.ready_at();
+        self.wake_at(retry.filter(|ready| now < *ready));
+        let retries = usize::from(retry.is_some_and(|ready| ready <= now));
+        let backlog = (scene.spool.backlog.len() + self.batching.set_apart() + retries).min(slots);
         // A probe puts less mail in doubt if it is a single send.
         let single_probe = self.health.trouble.is_some() && admitted + backlog > 0;
         let batch =
@@ -162,9 +175,7 @@ impl Drain {
                 continue;
             };
             let (records, other_half) = match ticket.endpoint {
-                Endpoint::Send => {
-                    (Vec::from_iter(self.next_single(scene.spool, pace)?), Vec::new())
-                }
+                Endpoint::Send => (Vec::from_iter(self.next_single(scene, pace)?), Vec::new()),
                 Endpoint::Batch => self.next_batch(scene)?,
             };
             if !records.is_empty() {
@@ -182,22 +193,61 @@ impl Drain {
                 break;
             }
             self.later.pop_first();
+            if let Some(until) = self.not_before.get(&job).filter(|at| scene.now.running < **at) {
+                self.later.insert((*until, job));
+                continue;
+            }
+            self.not_before.remove(&job);
             match job {
-                Job::Single(key) | Job::LookUp(key) => line_up(scene.spool, [key])?,
+                Job::Single(key) | Job::LookUp(key) => {
+                    if let Some(record) = self.unless_postponed(scene.spool, key)? {
+                        scene.spool.backlog.push(record.flow, key);
+                    }
+                }
                 Job::Batch(key) => self.resends.push_back(key),
             }
         }
         Ok(())
     }
 
-    fn next_single(&mut self, spool: &mut Spool, pace: Pace) -> Result<Option<Record>> {
+    /// As [`sendable`], but puts a postponed request in its own line instead. A restart or the
+    /// operator's retry leaves such requests in the backlog.
+    fn unless_postponed(&mut self, spool: &Spool, key: Key) -> Result<Option<Record>> {
+        let mut record = sendable(spool, key)?;
+        if let Some(postponed) = record.take_if(|record| why_postponed(record).is_some()) {
+            self.postponed.push(&postponed);
+        }
+        Ok(record)
+    }
+
+    /// At the backlog's pace, postponed mail gets every other turn at most while other mail waits.
+    fn next_single(&mut self, scene: &mut Scene, pace: Pace) -> Result<Option<Record>> {
+        if pace == Pace::AtOnce {
+            return self.next_in_line(scene.spool, pace);
+        }
+        if std::mem::take(&mut self.postponed.went_last)
+            && let Some(record) = self.next_in_line(scene.spool, pace)?
+        {
+            return Ok(Some(record));
+        }
+        while let Some(key) = self.postponed.pop(scene.now.running) {
+            if let Some(record) = sendable(scene.spool, key)? {
+                self.postponed.count_try(&scene.quota.ledger, scene.now.running);
+                self.postponed.went_last = true;
+                return Ok(Some(record));
+            }
+        }
+        self.next_in_line(scene.spool, pace)
+    }
+
+    fn next_in_line(&mut self, spool: &mut Spool, pace: Pace) -> Result<Option<Record>> {
         loop {
             let key = match pace {
                 Pace::AtOnce => spool.admitted.pop(),
                 Pace::Spread => self.batching.next_single(&mut spool.backlog),
             };
             let Some(key) = key else { return Ok(None) };
-            if let Some(record) = sendable(spool, key)? {
+            if let Some(record) = self.unless_postponed(spool, key)? {
                 return Ok(Some(record));
             }
         }
@@ -212,14 +262,16 @@ impl Drain {
         other_half: Vec<Key>,
     ) -> Attempt {
         let earlier_doubt = records[0].doubt;
+        let in_doubt_for = earlier_doubt.map(|since| scene.now.at_most_since(since));
         let attempt = Attempt {
+            started: scene.now.running,
             ticket,
             pace,
             records: records.iter().map(|record| scene.spool.lend(record, scene.now)).collect(),
             earlier_doubt,
             previous: records[0].last_attempt,
-            look_up: earlier_doubt
-                .is_some_and(|since| scene.now.at_most_since(since) >= attempt::KEY_TRUSTED_FOR),
+            look_up: in_doubt_for >= Some(attempt::KEY_TRUSTED_FOR),
+            lock_lapsed: in_doubt_for >= Some(KEY_LOCK),
             probe: self.health.trouble.is_some(),
             other_half,
         };

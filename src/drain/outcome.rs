@@ -10,8 +10,9 @@ use tracing::{debug, error, info, warn};
 use super::attempt::{Attempt, Outcome};
 use super::blame::LONG_WAIT;
 use super::health::{Fault, back_off};
-use super::{Drain, Job, Scene, line_up};
-use crate::bird::{Answer, Response};
+use super::postponed::CAPPED;
+use super::{Drain, Job, Scene, line_up, why_postponed};
+use crate::bird::{Answer, KEY_LOCK, Response, Target};
 use crate::clock::Stamp;
 use crate::quota::{Endpoint, Pace, Usage};
 use crate::spool::{Cause, Ending, Manifest, QueueId, Record, Result, Unreadable};
@@ -25,6 +26,7 @@ pub enum Heard {
     /// A request failed, or goes again at once in another form.
     Refusal,
     Throttled,
+    Capped,
     /// It was sent, or will not be settled soon.
     Enough,
 }
@@ -77,7 +79,7 @@ impl Drain {
                 self.answered(scene, &mut attempt, response, manifests, unchanged)?
             }
             Outcome::Found(bird_id) => {
-                self.bird_is_well(scene);
+                // That reads work is no sign that sends do, so an outage goes on.
                 // It may be there from a send of its own, so it cannot vouch for the rest of a batch.
                 let (found, rest) = attempt.records.split_at(1);
                 self.sent(scene, found, vec![bird_id], Vec::new())?;
@@ -144,6 +146,9 @@ impl Drain {
             self.again(scene, attempt, cleared);
             return Ok(Heard::Refusal);
         }
+        if response.may_still_run {
+            self.let_bird_finish(scene, attempt);
+        }
         let answer = match response.answer {
             // It never met Bird's memory of the key, so it cannot say how the earlier attempt ended.
             Answer::Refused(refusal)
@@ -163,7 +168,14 @@ impl Drain {
                 self.bird_is_well(scene);
                 self.refused(scene, attempt, &refusal, &manifests)?;
                 self.again(scene, attempt, cleared);
-                return Ok(Heard::Refusal);
+                let postponed = refusal.targets.iter().any(|(_, about)| *about == Target::Setting);
+                return Ok(if postponed { Heard::Enough } else { Heard::Refusal });
+            }
+            Answer::Capped(reason, retry_after) => {
+                self.bird_is_well(scene);
+                self.counts.throttled += 1;
+                self.capped(scene, attempt, &reason, retry_after, unchanged)?;
+                return Ok(Heard::Capped);
             }
             Answer::Throttled(reason) => {
                 self.bird_is_well(scene);
@@ -186,6 +198,7 @@ impl Drain {
                 warn!(%id, part, requests, reason, "no clear answer; will try again under the same key");
                 if self.batch_is_hopeless(scene, attempt) {
                     warn!(%id, requests, "this batch alone gets no answer; its messages go singly");
+                    self.not_before.remove(&Job::Batch(attempt.records[0].idempotency_key));
                     self.break_up(scene, &attempt.records, READS_LAG);
                     return Ok(Heard::Enough);
                 }
@@ -200,8 +213,7 @@ impl Drain {
             Answer::Locked(wait) => {
                 let reason = "Bird is still working on an earlier attempt";
                 info!(%id, part, requests, reason, "deferred");
-                let (doubt, after) =
-                    (attempt.records[0].doubt, Some(wait.max(Duration::from_secs(1))));
+                let (doubt, after) = (attempt.records[0].doubt, Some(wait));
                 self.again(
                     scene,
                     attempt,
@@ -237,6 +249,59 @@ impl Drain {
         Ok(Heard::Enough)
     }
 
+    /// A retry is safe once Bird has stored the reply to the earlier attempt. The lock does not make
+    /// it so, since it lapses while that attempt runs. So Bird is given what is left of
+    /// `api.timeout`, as if the connection had held, and at least the life of a lock.
+    fn let_bird_finish(&mut self, scene: &Scene, attempt: &Attempt) {
+        let first = &attempt.records[0];
+        let job = match first.batched {
+            true => Job::Batch(first.idempotency_key),
+            false => Job::Single(first.key()),
+        };
+        let until = (attempt.started + scene.config.api.timeout).max(scene.now.running + KEY_LOCK);
+        self.not_before.insert(job, until);
+    }
+
+    /// Bird may replay a cap's 429, so the next attempt takes a new key. But a cap may also be met
+    /// before Bird looks at the key, so it does not say how an earlier attempt ended.
+    fn capped(
+        &mut self,
+        scene: &mut Scene,
+        attempt: &Attempt,
+        reason: &str,
+        retry_after: Duration,
+        unchanged: Again,
+    ) -> Result<()> {
+        let (first, requests) = (&attempt.records[0], attempt.records.len());
+        if attempt.ticket.endpoint == Endpoint::Send {
+            self.batching.acquit(scene.spool, first.key())?;
+            let key = match attempt.earlier_doubt {
+                Some(_) => first.idempotency_key,
+                None => scene.spool.new_key(),
+            };
+            let record = scene.spool.update(first, |record| {
+                (record.doubt, record.idempotency_key) = (attempt.earlier_doubt, key);
+            });
+            self.postpone(scene, &record, format!("{CAPPED}: {reason}"), retry_after);
+        } else if attempt.earlier_doubt.is_none() {
+            info!(requests, reason, "a batch met a cap; splitting it");
+            self.batching.suspect(attempt.records.iter().map(Record::key).collect());
+            self.again(scene, attempt, unchanged);
+        } else if attempt.look_up {
+            // Bird has forgotten the key, so holding the batch together protects nothing.
+            self.break_up(scene, &attempt.records, Duration::ZERO);
+        } else {
+            info!(id = %first.id, requests, reason, "deferred");
+            let after = Some(self.wait(attempt, LONG_WAIT).max(retry_after));
+            self.again(
+                scene,
+                attempt,
+                Again { counts: true, error: Some(reason), after, ..unchanged },
+            );
+        }
+        Ok(())
+    }
+
     fn sent(
         &mut self,
         scene: &mut Scene,
@@ -252,6 +317,9 @@ impl Drain {
             info!(%id, part, bird_id = %bird_id, attempts, batched, "sent");
             self.counts.sent += 1;
             self.batching.readmit(record.flow);
+            if why_postponed(record).is_some() {
+                self.postponed.succeeded();
+            }
             scene.spool.finish(record, manifests.next(), Ending::Sent { bird_id }, scene.now)?;
         }
         Ok(())

@@ -1,14 +1,20 @@
 //! Saves what can be saved of a request that Bird refused: the message without a header, or the
 //! recipients that Bird did not object to.
 
+use std::time::Duration;
+
 use tracing::{info, warn};
 
 use super::attempt::Attempt;
+use super::postponed::SETTING_REFUSED;
 use super::{Drain, Scene};
 use crate::bird::wire::{self, Field};
 use crate::bird::{Refusal, Target};
 use crate::quota::{Endpoint, Pace};
 use crate::spool::{Cause, Manifest, Record, Result};
+
+/// Starts the error of a request that holds some of the recipients among whom Bird refused one.
+pub const SOME_REFUSED: &str = "Bird refused some of the recipients";
 
 impl Drain {
     /// Leaves in the attempt only the members of a batch that are to go again as they are.
@@ -71,6 +77,10 @@ impl Drain {
         targets: &[&Target],
         reason: &str,
     ) -> Result<Vec<Record>> {
+        if targets.contains(&&Target::Setting) {
+            self.postpone(scene, record, format!("{SETTING_REFUSED}: {reason}"), Duration::ZERO);
+            return Ok(Vec::new());
+        }
         let headers = named_headers(manifest, targets) & !record.dropped_headers;
         let named = named_recipients(record, manifest, targets);
         let unnamed = targets.contains(&&Target::SomeRecipient);
@@ -88,7 +98,11 @@ impl Drain {
         {
             warn!(id = %record.id, part = record.part, header, "Bird refused a header; sending without it");
         }
-        let record = scene.spool.update(record, |record| record.dropped_headers |= headers);
+        let record = scene.spool.update(record, |record| {
+            record.dropped_headers |= headers;
+            // Whatever had postponed it has passed.
+            record.error = unnamed.then(|| format!("{SOME_REFUSED}: {reason}"));
+        });
         let all: Vec<u16> = record.indexes().collect();
         let refused = if unnamed && all.len() == 1 { all.clone() } else { named };
         let others: Vec<u16> =

@@ -46,7 +46,7 @@ pub enum Usage {
     Unused,
     /// Bird took the mail.
     Accepted(Report),
-    /// 429.
+    /// A 429 of the rate limit.
     Throttled(Report),
     /// Any other answer, or none.
     Other(Report),
@@ -315,7 +315,7 @@ impl Ledger {
 }
 
 impl Lane {
-    /// For a daily or monthly cap, which may not say when it ends: 2 s, doubling to 256 s. Requests
+    /// For a 429 that does not say when it ends: 2 s, doubling to 256 s. Requests
     /// that were refused together count once.
     fn back_off(&mut self, same_burst: bool) -> Duration {
         self.strikes = (self.strikes + u32::from(!same_burst)).clamp(1, 8);

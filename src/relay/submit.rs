@@ -100,11 +100,11 @@ impl<A: Api> Relay<A> {
         })?;
         self.synced(commit).await?;
         let Some((id, answer)) = answer else { return Ok(verdict) };
-        let throttled = tokio::time::timeout(wait, answer).await == Ok(Ok(Heard::Throttled));
+        let heard = tokio::time::timeout(wait, answer).await.ok().and_then(Result::ok);
         let (verdict, commit) = self.change(|core, now| {
             core.waiting_clients.remove(&id.serial());
             core.judge(given, now, |spool, given| {
-                admission::review(spool, id, recipients, throttled, given)
+                admission::review(spool, id, recipients, heard, given)
             })
         })?;
         if !verdict.is_250() {

@@ -84,6 +84,14 @@ impl Exchange {
         let line = exchange.line.clone();
         // In a task of its own, because Bird goes on with a request whose client has given up.
         let reply = tokio::spawn(async move {
+            if let Some(time) = fault.runs_on_ms.map(Duration::from_millis) {
+                let reply = fault.reply().unwrap_or_default();
+                tokio::spawn(async move {
+                    let (answer, window) = exchange.admit(policy, time, work).await;
+                    exchange.record(endpoint, &answer, window, false, Some(fault.name()));
+                });
+                return reply;
+            }
             let (mut answer, mut window) = (Answer::of(StatusCode::NO_CONTENT), None);
             if fault.accept || matches!(kind, Kind::Delay | Kind::SlowStore) {
                 let ran = exchange.admit(policy, before, work).await;

@@ -45,6 +45,8 @@ pub struct Fault {
     retry_after: Option<u64>,
     location: Option<String>,
     pub ms: Option<u64>,
+    /// The reply suffers at once, while the request goes on and takes effect after so long.
+    pub runs_on_ms: Option<u64>,
     bytes: Option<usize>,
 }
 
@@ -70,6 +72,9 @@ impl Fault {
             Kind::Delay | Kind::SlowStore if self.ms.is_none() => Err("this fault needs ms"),
             Kind::Redirect if !matches!(location, Some(Ok(_))) => {
                 Err("this fault needs a location")
+            }
+            Kind::Delay | Kind::SlowStore if self.runs_on_ms.is_some() => {
+                Err("this fault takes ms, not runs_on_ms")
             }
             _ if self.status.is_some_and(|status| !(200..600).contains(&status)) => {
                 Err("status must be from 200 to 599")

@@ -44,9 +44,10 @@ const WARNING: &[&str] = &["it may be a duplicate"];
 #[test]
 fn within_two_and_a_half_hours_the_key_is_trusted() {
     let (api, mut relay) = in_doubt_for("+145m", true);
+    api.fault(json!({"kind": "status", "status": 503, "endpoint": "read", "probability": 1}));
     relay.restart();
     assert_eq!(relay.settle(&api), ["in doubt"]);
-    assert_eq!((api.counters().reads, api.counters().replays), (0, 1));
+    assert_eq!((relay.log_lines(WARNING).len(), api.counters().replays), (0, 1));
 }
 
 #[test]
@@ -101,7 +102,7 @@ fn a_timeout_then_401_and_429_across_restarts_keep_the_key() {
     api.fault(json!({"kind": "abuse", "retry_after": 60}));
     let mut relay = Relay::start(&api, &format!("{QUEUEING}timeout = '2s'"));
     relay.send(&Mail::new("once")).expect("250");
-    for event in ["the drain is paused", "throttled"] {
+    for event in ["no clear answer", "the drain is paused", "throttled"] {
         relay.wait_for_log(&[event]);
         assert!(relay.terminate().success());
         relay.restart();
@@ -116,7 +117,10 @@ fn a_proxys_400_does_not_settle_a_lost_reply() {
     api.fault(json!({"kind": "drop", "accept": true}));
     api.fault(json!({"kind": "not_json", "status": 400}));
     let relay = Relay::start(&api, QUEUEING);
-    relay.send(&Mail::new("once")).expect("250");
+    let id = relay.send(&Mail::new("once")).expect("250").queue_id();
+    relay.wait_for_log(&["no clear answer"]);
+    // Saves the wait for Bird to finish.
+    relay.run(&["queue", "retry", &id]).success();
     relay.wait_for_log(&["INFO sent"]);
     assert_eq!((api.counters().messages, keys(&api)), (1, 1));
 }

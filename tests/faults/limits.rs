@@ -30,7 +30,7 @@ fn of_a_huge_reply_only_the_status_counts() {
     let huge = |status, accept| json!({"kind": "oversized", "bytes": 200 << 20, "status": status, "accept": accept});
     api.fault(huge(413, false));
     api.fault(huge(202, true));
-    api.fault(huge(502, true));
+    api.fault(huge(500, true));
     let mut relay = capped(&api, "[api]\nverdict_wait = '60s'");
     relay.send(&Mail::new("refused")).expect("554").containing("HTTP 413");
     let subjects = submit(&relay, "sent", 2, 10);

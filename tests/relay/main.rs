@@ -9,9 +9,11 @@ mod batches;
 mod modes;
 mod pacing;
 mod postfix;
+mod postponed;
 mod receipts;
 mod recipients;
 mod serve;
+mod slow_requests;
 
 use serde_json::json;
 use support::{Mail, Relay, Sandbox, eventually};
@@ -27,6 +29,15 @@ fn exhausted_api() -> Sandbox {
 
 fn reopen(api: &Sandbox) {
     api.set(json!({"quota": 1000}));
+}
+
+/// For cases that spend most of their time waiting.
+fn side_by_side<T: Sync>(cases: &[T], test: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| {
+        for case in cases {
+            scope.spawn(|| test(case));
+        }
+    });
 }
 
 /// Subjects that sort in the order of their numbers.

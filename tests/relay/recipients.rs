@@ -33,32 +33,39 @@ fn blind_recipients_get_a_mail_each_and_a_header_alone_gets_none() {
     }
 }
 
-/// `refuse` has Bird refuse the second of four recipients.
-fn assert_the_others_get_their_mail(refuse: fn(&Sandbox, &str)) {
+#[test]
+fn a_recipient_whom_bird_refuses_does_not_cost_the_others_and_the_250_says_so() {
+    for (named, place) in [(false, 0), (false, 5), (false, 7), (true, 1)] {
+        let api = Sandbox::start("");
+        let mut people = people(8);
+        api.set(json!({"refused_recipients": [people[place]], "recipient_index": named}));
+        let mut relay = Relay::start(&api, AWAIT_VERDICT);
+        // A 554 would tell the client that nobody got it.
+        let reply = relay.send(&to_all("partly", &people)).expect("250");
+        let id = reply.containing("refused some of the recipients").containing("E04011").queue_id();
+        eventually("seven recipients", || api.counters().recipients >= 7);
+        relay.wait_for_log(&["failed", &id, "E04011"]);
+        relay.settle(&api);
+        people.remove(place);
+        assert_eq!(delivered(&api, "partly"), people);
+    }
+}
+
+#[test]
+fn it_says_so_too_when_the_quota_ends_before_the_recipient_is_found() {
     let api = Sandbox::start("");
-    let mut people = people(4);
-    refuse(&api, &people[1]);
-    let mut relay = Relay::start(&api, AWAIT_VERDICT);
-    // A 554 would tell the client that nobody got it.
-    let id = relay.send(&to_all("partly", &people)).expect("250").queue_id();
-    eventually("three recipients", || api.counters().recipients >= 3);
-    relay.wait_for_log(&[&id, "E04011"]);
-    relay.settle(&api);
-    people.remove(1);
-    assert_eq!(delivered(&api, "partly"), people);
+    api.fault(json!({"kind": "status", "status": 422, "code": "E04011", "param": "to"}));
+    api.fault(json!({"kind": "abuse", "retry_after": 600, "count": 2}));
+    let relay = Relay::start(&api, &format!("{AWAIT_VERDICT}[[listener]]\non_exhausted = 'queue'"));
+    let reply = relay.send(&to_all("partly", &people(8))).expect("250");
+    reply.containing("refused some of the recipients");
 }
 
 #[test]
-fn a_recipient_whom_bird_refuses_does_not_cost_the_others() {
-    assert_the_others_get_their_mail(|api, who| api.set(json!({"refused_recipients": [who]})));
-}
-
-#[test]
-fn nor_does_one_whom_bird_does_not_name() {
-    assert_the_others_get_their_mail(|api, who| {
-        api.set(json!({"refused_recipients": [who]}));
-        api.fault(json!({"kind": "status", "status": 422, "code": "E04011"}));
-    });
+fn a_refusal_of_every_recipient_is_a_554_though_bird_names_none() {
+    let api = Sandbox::start("--strict");
+    let relay = Relay::start(&api, AWAIT_VERDICT);
+    relay.send(&to_all("reserved", &people(5))).expect("554").containing("E04011");
 }
 
 #[test]

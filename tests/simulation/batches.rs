@@ -42,26 +42,26 @@ fn a_long_clean_backlog_drains_45_times_sooner() {
 
 #[test]
 fn two_thousand_with_one_bad_recipient_drain_20_times_sooner() {
-    for no_index in [false, true] {
+    for named in [false, true] {
         let times = [0, 15, 333, 777, 1000, 1490, 1850, 1950, 1999].map(|bad| {
             let mut mails = bulk(2000);
             mails[bad].visible = vec![format!("{REFUSED_RECIPIENT}{bad}@mail.org")];
-            speed_up(mails, &mut Rng::with_seed(bad as u64), |mood| mood.no_index = no_index)
+            speed_up(mails, &mut Rng::with_seed(bad as u64), |mood| mood.names_item = named)
         });
-        println!("2,000 with one bad, index given: {}: {times:.1?} times", !no_index);
+        println!("2,000 with one bad, item named: {named}: {times:.1?} times");
         assert!(times.iter().all(|times| *times >= 20.0));
     }
 }
 
 #[test]
 fn with_many_bad_recipients_batches_are_still_no_slower_than_single_sends() {
-    for (every, no_index) in [(3, true), (3, false), (20, true), (20, false)] {
+    for (every, named) in [(3, true), (3, false), (20, true), (20, false)] {
         let mut mails = bulk(600);
         for mail in mails.iter_mut().step_by(every) {
             mail.visible[0].insert_str(0, REFUSED_RECIPIENT);
         }
-        let times = speed_up(mails, &mut Rng::with_seed(1), |mood| mood.no_index = no_index);
-        println!("one bad in {every}, index given: {}: {times:.1} times", !no_index);
+        let times = speed_up(mails, &mut Rng::with_seed(1), |mood| mood.names_item = named);
+        println!("one bad in {every}, item named: {named}: {times:.1} times");
         // Single sends themselves lose a second or two between windows.
         assert!(times >= 0.95);
     }
@@ -69,13 +69,13 @@ fn with_many_bad_recipients_batches_are_still_no_slower_than_single_sends() {
 
 #[test]
 fn an_unverified_sender_does_not_spoil_the_others_batches() {
-    for no_index in [false, true] {
+    for named in [false, true] {
         let mut mails = bulk(2100);
         for mail in mails.iter_mut().step_by(21) {
             mail.from = format!("new{REFUSED_DOMAIN}");
         }
-        let times = speed_up(mails, &mut Rng::with_seed(5), |mood| mood.no_index = no_index);
-        println!("beside an unverified sender, index given: {}: {times:.1} times", !no_index);
+        let times = speed_up(mails, &mut Rng::with_seed(5), |mood| mood.names_item = named);
+        println!("beside an unverified sender, item named: {named}: {times:.1} times");
         assert!(times >= 15.0);
     }
 }

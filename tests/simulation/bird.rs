@@ -18,7 +18,10 @@ pub const REFUSED_DOMAIN: &str = "@unverified.org";
 pub const REFUSED_RECIPIENT: &str = "refused-";
 pub const REFUSED_HEADER: &str = "X-Refused";
 const KEY_LIFE: Duration = Duration::from_secs(3 * 3600);
+const KEY_LOCK: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a slow request runs, unless the mood says otherwise.
+const SLOW: Duration = KEY_LOCK;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
@@ -29,13 +32,17 @@ pub enum Mishap {
     ReplyLost,
     /// It takes effect, and a proxy says 502.
     Garbled,
-    /// It takes effect and holds its key for longer than the relay waits.
+    /// It takes effect, but its reply is stored only after the relay has stopped waiting.
     Slow,
     Status(u16, &'static str),
     /// A proxy refuses it, so it never meets Bird's memory of its key.
     Foreign(u16),
     /// 429, with quota left.
     Abuse,
+    /// A cap's 429, which comes before Bird looks at the key. `Status(429, ..)` is one that is cached.
+    Cap,
+    /// 422 about `ip_pool_id`.
+    NoPool,
 }
 
 /// How Bird behaves just now.
@@ -47,12 +54,13 @@ pub struct Mood {
     pub cursed: Option<(&'static str, Mishap)>,
     /// The longest trip in each direction.
     pub latency: Duration,
+    pub slow: Option<Duration>,
     pub no_headers: bool,
     pub no_batches: bool,
-    /// A refused batch does not say which item.
-    pub no_index: bool,
-    /// A refusal does not say which recipient.
-    pub no_recipient: bool,
+    /// A refused batch says which item.
+    pub names_item: bool,
+    /// A refusal says which recipient.
+    pub names_recipient: bool,
     pub no_reads: bool,
     /// Look-ups fail, though sends do not.
     pub reads_down: bool,
@@ -73,6 +81,8 @@ struct Stored {
     reply: (u16, Value),
     at: Duration,
     locked_until: Duration,
+    /// Until then there is no reply to replay.
+    running_until: Duration,
 }
 
 pub struct State {
@@ -170,9 +180,12 @@ impl Api for Bird {
             let listed = self.now() > delivery.at + MINUTE
                 && EPOCH + delivery.at.as_millis() as u64 > search.created_after;
             assert!(addresses(&delivery.request, "to").contains(&search.to.as_str()));
-            match fault.is_none() && listed {
-                true => found = Some("em_found".to_owned()),
-                false => drop(state.unknowable.insert(delivery.key.clone())),
+            // A miss is no excuse while the key of a single send still guards it.
+            let guarded = !delivery.batched && self.now() < delivery.at + KEY_LIFE - 30 * MINUTE;
+            if fault.is_none() && listed {
+                found = Some("em_found".to_owned());
+            } else if !guarded {
+                state.unknowable.insert(delivery.key.clone());
             }
         }
         fault.map_or(Ok(found), Err)
@@ -228,6 +241,7 @@ impl State {
         self.throttled += usize::from(!allowed);
         let (replay, (status, reply)) = match retry_after {
             Some(_) => (false, (429, error("E01003", None))),
+            None if mishap == Some(Mishap::Cap) => (false, (429, error("E04010", None))),
             None => self.once(endpoint, key, body, mishap, now),
         };
         let shown = |field: &'_ String| (!self.mood.no_headers).then(|| field.clone().into_bytes());
@@ -257,16 +271,23 @@ impl State {
             Some(stored) if now < stored.locked_until => {
                 return (false, (409, error("E01004", None)));
             }
-            Some(stored) => return (true, stored.reply.clone()),
-            None => {}
+            Some(stored) if now >= stored.running_until => return (true, stored.reply.clone()),
+            _ => {}
         }
         let reply = match mishap {
             Some(Mishap::Status(status, code)) => (status, error(code, None)),
+            Some(Mishap::NoPool) => (422, error("E01001", Some("ip_pool_id".into()))),
             _ => self.take(endpoint, &key, serde_json::from_slice(&body).unwrap(), now),
         };
-        let locked_until =
-            now + if mishap == Some(Mishap::Slow) { TIMEOUT } else { Duration::ZERO };
-        self.keys.insert(key, Stored { body, reply: reply.clone(), at: now, locked_until });
+        let running_until = now
+            + if mishap == Some(Mishap::Slow) {
+                self.mood.slow.unwrap_or(SLOW)
+            } else {
+                Duration::ZERO
+            };
+        let locked_until = running_until.min(now + KEY_LOCK);
+        let stored = Stored { body, reply: reply.clone(), at: now, locked_until, running_until };
+        self.keys.insert(key, stored);
         (false, reply)
     }
 
@@ -277,7 +298,7 @@ impl State {
         assert!((1..=100).contains(&requests.len()));
         for (index, request) in requests.iter().enumerate() {
             if let Some((code, param)) = self.objection(request) {
-                let param = match batched && !self.mood.no_index {
+                let param = match batched && self.mood.names_item {
                     true => Some(format!("messages[{index}].{}", param.unwrap_or_default())),
                     false => param,
                 };
@@ -299,12 +320,13 @@ impl State {
             return None;
         }
         if request["from"]["email"].as_str().unwrap().ends_with(REFUSED_DOMAIN) {
-            return Some(("E04006", Some("from".into())));
+            return Some(("E04006", None));
         }
         ["to", "cc", "bcc"].into_iter().find_map(|field| {
             let index =
                 addresses(request, field).iter().position(|a| a.starts_with(REFUSED_RECIPIENT))?;
-            Some(("E04011", (!self.mood.no_recipient).then(|| format!("{field}[{index}].email"))))
+            let named = self.mood.names_recipient.then(|| format!("{field}[{index}].email"));
+            Some(("E04011", named.or(Some("to".into()))))
         })
     }
 }

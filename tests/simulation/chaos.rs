@@ -73,8 +73,8 @@ fn any_config(rng: &mut Rng) -> Config {
 fn any_mood(rng: &mut Rng) -> Mood {
     Mood {
         latency: any_span(rng, Duration::from_secs(10)),
-        no_index: rng.bool(),
-        no_recipient: rng.bool(),
+        names_item: rng.bool(),
+        names_recipient: rng.bool(),
         no_reads: rng.u8(..5) == 0,
         ..Mood::default()
     }
@@ -91,6 +91,9 @@ async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
             Mishap::Garbled,
             Mishap::Slow,
             Mishap::Abuse,
+            Mishap::Cap,
+            Mishap::Status(429, "E04010"),
+            Mishap::NoPool,
             Mishap::Foreign(400),
             Mishap::Foreign(403),
             Mishap::Status(401, ""),

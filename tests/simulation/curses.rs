@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bird_relay::config::OnExhausted;
+use bird_relay::config::{Config, OnExhausted};
 use fastrand::Rng;
 use serde_json::json;
 use tokio::time::sleep;
@@ -212,6 +212,58 @@ fn look_ups_that_fail_for_half_an_hour_stop_no_send_and_double_nothing() {
             site.bird.state().mood.reads_down = false;
             site.drained(HOUR).await;
             assert_eq!(arrived(&site), 200);
+        });
+    }
+}
+
+#[test]
+fn a_request_that_runs_past_its_lock_but_within_the_timeout_is_not_doubled() {
+    for (batch, text) in [(false, CURSED), (true, ANY_BATCH)] {
+        in_virtual_time(async {
+            let rng = &mut Rng::with_seed(1);
+            let bird = smallest_plan(rng, |mood| {
+                (mood.cursed, mood.slow) = (Some((text, Mishap::Slow)), Some(MINUTE * 11 / 12));
+                mood.no_reads = true;
+            });
+            let mut config = Config::default();
+            (config.api.batch, config.api.timeout) = (batch, MINUTE);
+            config.api.verdict_wait = Duration::ZERO;
+            let site = Site::start(bird, config, rng.fork());
+            for mut mail in bulk(100) {
+                mail.visible = vec![CURSED.into()];
+                submit(&site, &mail, OnExhausted::Queue).await.unwrap();
+            }
+            sleep(10 * MINUTE).await;
+            site.bird.state().mood.cursed = None;
+            site.drained(HOUR).await;
+            assert_eq!(arrived(&site), 100);
+        });
+    }
+}
+
+#[test]
+fn postponed_mail_spends_a_tenth_of_the_quota_and_all_goes_when_bird_takes_it() {
+    for (batch, mishap) in [(false, Mishap::NoPool), (true, Mishap::NoPool), (true, Mishap::Cap)] {
+        in_virtual_time(async {
+            let site = site(batch, 2000, &Vec::from_iter(0..2000), (CURSED, mishap)).await;
+            sleep(5 * HOUR).await;
+            site.restart();
+            sleep(5 * MINUTE).await;
+            let before = site.bird.state().requests;
+            // Half of the quota, from the same sender.
+            for number in 0..300 {
+                let mail = Mail::plain(100_000 + number, "bulk");
+                let this = submit(&site, &mail, OnExhausted::Refuse).await.unwrap();
+                assert!(this.verdict.unwrap().is_250(), "{mishap:?}: {number}");
+                sleep(MINUTE / 5).await;
+            }
+            let after = site.bird.state().requests;
+            assert_eq!((arrived(&site), after[1]), (300, before[1]));
+            let retries = after[0] - before[0] - 300;
+            assert!((30..=62).contains(&retries), "{retries}");
+            site.bird.state().mood.cursed = None;
+            site.drained(4 * HOUR).await;
+            assert_eq!(arrived(&site), 2300);
         });
     }
 }
