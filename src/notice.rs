@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tracing::info;
 
-use crate::bird::wire::{Address, Category, Content, Field, Mailbox, Recipient};
 use crate::clock::{Moment, Stamp, timestamp};
 use crate::config::{Config, Notices};
-use crate::convert::resolve_recipient;
+use crate::convert::{Address, Category, Content, resolve_recipient};
+use crate::mail::{Field, Mailbox, Recipient};
 use crate::spool::{Cause, Key, Manifest, NewMessage, Record, Result, Spool};
 
 /// The first failure waits this long for others.

@@ -1,5 +1,5 @@
 //! The control socket: a line of JSON asks, and a line answers. A command that finds the relay
-//! stopped opens the spool itself and puts the same questions to a [`Desk`] of its own.
+//! stopped opens the spool itself and sends the same requests to a [`ControlService`] of its own.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -19,21 +19,22 @@ use tracing::info;
 
 use super::filter::Filter;
 use super::queue::{self, Action, Cursor};
-use super::status::Status;
+use super::status::{Reloads, Status};
 use crate::clock::Moment;
+use crate::process::descriptors;
 use crate::relay::{Halted, Relay};
-use crate::server::descriptors;
 use crate::spool::{Purpose, QueueId};
 
 const SOCKET: &str = "control";
 /// `sun_path` is 108 bytes on Linux, and 104 on the BSDs.
-const LONGEST_PATH: usize = 100;
-const LONGEST_QUESTION: u64 = 64 << 10;
+const MAX_SOCKET_PATH: usize = 100;
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
 /// Accepting fails when descriptors run out, which takes a moment to pass.
 pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// Its JSON form is the protocol, which a command of another version must still understand.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Question {
+pub enum ControlRequest {
     Status,
     List(Filter, Option<Cursor>),
     History(Filter, Option<Cursor>),
@@ -45,8 +46,8 @@ pub enum Question {
     Resume,
 }
 
-/// Answers questions about one open spool.
-pub struct Desk {
+/// Answers control requests about one open spool.
+pub struct ControlService {
     pub relay: Arc<Relay>,
     pub path: PathBuf,
     pub purpose: Purpose,
@@ -55,38 +56,33 @@ pub struct Desk {
     pub reloads: Mutex<Reloads>,
 }
 
-/// What reloads have left undone.
-#[derive(Clone, Default)]
-pub struct Reloads {
-    /// Why the last one changed nothing.
-    pub fault: Option<String>,
-    /// The changes since the start that only a restart applies.
-    pub restart_for: Vec<String>,
-}
-
 fn json(value: impl Serialize) -> anyhow::Result<String> {
     Ok(serde_json::to_string(&Ok::<_, ()>(value))?)
 }
 
-impl Desk {
+impl ControlService {
     pub fn status(&self) -> Result<Status, Halted> {
-        Status::take(self)
+        let reloads = self.reloads.lock().clone();
+        Status::take(&self.relay, &self.path, self.purpose, self.started, reloads)
     }
 
     /// A `Result` in JSON. Whatever it reports as changed is durable.
     pub async fn answer(self: &Arc<Self>, line: &str) -> String {
         let answering = async {
-            let question = serde_json::from_str(line).context(concat!(
+            let request = serde_json::from_str(line).context(concat!(
                 "the running relay, version ",
                 env!("CARGO_PKG_VERSION"),
                 ", does not know this command; restart it after an upgrade"
             ))?;
             let changes = matches!(
-                question,
-                Question::Change(..) | Question::Flush | Question::Pause | Question::Resume
+                request,
+                ControlRequest::Change(..)
+                    | ControlRequest::Flush
+                    | ControlRequest::Pause
+                    | ControlRequest::Resume
             );
-            let desk = self.clone();
-            let answer = tokio::task::spawn_blocking(move || desk.work(question)).await??;
+            let service = self.clone();
+            let answer = tokio::task::spawn_blocking(move || service.execute(request)).await??;
             if changes {
                 self.relay.sync().await?;
             }
@@ -96,23 +92,25 @@ impl Desk {
         answering.await.unwrap_or_else(refusal)
     }
 
-    fn work(&self, question: Question) -> anyhow::Result<String> {
+    fn execute(&self, request: ControlRequest) -> anyhow::Result<String> {
         let relay = &self.relay;
-        match question {
-            Question::Status => json(self.status()?),
-            Question::List(filter, cursor) => json(queue::list(relay, &filter, cursor)?),
-            Question::History(filter, cursor) => json(queue::history(relay, &filter, cursor)?),
-            Question::Change(action, filter, cursor) => {
+        match request {
+            ControlRequest::Status => json(self.status()?),
+            ControlRequest::List(filter, cursor) => json(queue::list(relay, &filter, cursor)?),
+            ControlRequest::History(filter, cursor) => {
+                json(queue::history(relay, &filter, cursor)?)
+            }
+            ControlRequest::Change(action, filter, cursor) => {
                 json(queue::change(relay, action, &filter, cursor)?)
             }
-            Question::Export(id, part) => json(queue::export(relay, id, part)?),
-            Question::Flush => self.steer(None, "flushed"),
-            Question::Pause => self.steer(Some(true), "paused"),
-            Question::Resume => self.steer(Some(false), "resumed"),
+            ControlRequest::Export(id, part) => json(queue::export(relay, id, part)?),
+            ControlRequest::Flush => self.pause_or_flush(None, "flushed"),
+            ControlRequest::Pause => self.pause_or_flush(Some(true), "paused"),
+            ControlRequest::Resume => self.pause_or_flush(Some(false), "resumed"),
         }
     }
 
-    fn steer(&self, pause: Option<bool>, done: &str) -> anyhow::Result<String> {
+    fn pause_or_flush(&self, pause: Option<bool>, done: &str) -> anyhow::Result<String> {
         self.relay.change(|core, now| {
             if let Some(pause) = pause {
                 core.spool.set_paused(pause);
@@ -128,9 +126,9 @@ impl Desk {
 }
 
 /// Gives `work` a path to the socket that is short enough, however deep the spool lies.
-fn at_socket<T>(spool: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+fn with_socket_path<T>(spool: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let path = spool.join(SOCKET);
-    if path.as_os_str().len() <= LONGEST_PATH {
+    if path.as_os_str().len() <= MAX_SOCKET_PATH {
         return work(&path);
     }
     let directory = File::open(spool)?;
@@ -140,17 +138,17 @@ fn at_socket<T>(spool: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::
 /// `None` if no relay is listening.
 pub fn connect(spool: &Path) -> io::Result<Option<std::os::unix::net::UnixStream>> {
     use io::ErrorKind::{ConnectionRefused, NotFound};
-    match at_socket(spool, |path| std::os::unix::net::UnixStream::connect(path)) {
+    match with_socket_path(spool, |path| std::os::unix::net::UnixStream::connect(path)) {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => Ok(None),
         stream => stream.map(Some),
     }
 }
 
 /// The spool's lock is held, so a socket that lies there already is a dead relay's.
-pub(super) fn listen(desk: Arc<Desk>) -> io::Result<()> {
-    let _ = fs::remove_file(desk.path.join(SOCKET));
-    let socket = at_socket(&desk.path, |path| UnixListener::bind(path))?;
-    fs::set_permissions(desk.path.join(SOCKET), Permissions::from_mode(0o600))?;
+pub(super) fn listen(service: Arc<ControlService>) -> io::Result<()> {
+    let _ = fs::remove_file(service.path.join(SOCKET));
+    let socket = with_socket_path(&service.path, |path| UnixListener::bind(path))?;
+    fs::set_permissions(service.path.join(SOCKET), Permissions::from_mode(0o600))?;
     let connections = Arc::new(Semaphore::new(descriptors::control_connections()));
     tokio::spawn(async move {
         while let Ok(permit) = connections.clone().acquire_owned().await {
@@ -158,9 +156,9 @@ pub(super) fn listen(desk: Arc<Desk>) -> io::Result<()> {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let conversation = converse(stream, desk.clone());
+            let connection = serve_connection(stream, service.clone());
             tokio::spawn(async move {
-                let _ = conversation.await;
+                let _ = connection.await;
                 drop(permit);
             });
         }
@@ -168,7 +166,7 @@ pub(super) fn listen(desk: Arc<Desk>) -> io::Result<()> {
     Ok(())
 }
 
-async fn converse(stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
+async fn serve_connection(stream: UnixStream, service: Arc<ControlService>) -> io::Result<()> {
     // The socket had the umask's mode for a moment.
     if ![0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
         return Ok(());
@@ -176,10 +174,10 @@ async fn converse(stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let mut line = String::new();
-        (&mut stream).take(LONGEST_QUESTION).read_line(&mut line).await?;
+        (&mut stream).take(MAX_REQUEST_BYTES).read_line(&mut line).await?;
         if !line.ends_with('\n') {
             return Ok(());
         }
-        stream.write_all((desk.answer(&line).await + "\n").as_bytes()).await?;
+        stream.write_all((service.answer(&line).await + "\n").as_bytes()).await?;
     }
 }

@@ -18,8 +18,8 @@ const NULL_SENDER: &str = "<>";
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only mail in this state; separate several with commas
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = Wanted::parser())]
-    pub state: Vec<Wanted>,
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = StateFilter::parser())]
+    pub state: Vec<StateFilter>,
     /// Only mail with this From or envelope sender: an address, a domain, a pattern with *, or <> for bounces
     #[arg(long, visible_alias = "sender", value_name = "ADDRESS")]
     pub from: Option<Pattern>,
@@ -41,12 +41,12 @@ pub struct Filter {
 
 /// A value of `--state`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Wanted {
+pub enum StateFilter {
     All,
     Only(State),
 }
 
-impl Wanted {
+impl StateFilter {
     fn parser() -> impl TypedValueParser<Value = Self> {
         let all = PossibleValue::new("all").help("Any of these: the queue and its history");
         let states = State::value_variants().iter().filter_map(State::to_possible_value);
@@ -59,15 +59,16 @@ impl Filter {
     /// Whether `--state` names a state of the history, if `finished`, or else one of the queue.
     pub fn names_state(&self, finished: bool) -> bool {
         self.state.iter().any(|wanted| match wanted {
-            Wanted::All => true,
-            Wanted::Only(state) => state.is_finished() == finished,
+            StateFilter::All => true,
+            StateFilter::Only(state) => state.is_finished() == finished,
         })
     }
 
     /// The conditions that need no envelope, and so no disk.
     pub(super) fn admits(&self, id: QueueId, state: State, wall: u64) -> bool {
         let age = Duration::from_millis(wall.saturating_sub(id.accepted()));
-        let fits = |wanted: &Wanted| [Wanted::All, Wanted::Only(state)].contains(wanted);
+        let fits =
+            |wanted: &StateFilter| [StateFilter::All, StateFilter::Only(state)].contains(wanted);
         (self.state.is_empty() || self.state.iter().any(fits))
             && self.older_than.is_none_or(|least| age >= least)
             && self.newer_than.is_none_or(|most| age < most)

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::bird::wire::{MAX_BATCH_ITEMS, MAX_REQUEST_BYTES};
+use crate::bird::wire::MAX_BATCH_ITEMS;
+use crate::convert::MAX_REQUEST_BYTES;
 use crate::quota::Standing;
 
 const BATCH_POLICY: &str = "email_batch";

@@ -9,31 +9,28 @@ use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state, map_response};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::access::{Denial, check_host, check_token};
-use super::control::{ACCEPT_PAUSE, Desk};
-use super::trend::Trend;
+use super::control::ACCEPT_PAUSE;
+use super::http_state::{HttpState, Phase};
 use super::{metrics, page};
-use crate::sandbox::Sandbox;
-use crate::server::descriptors;
-use crate::server::front::Counters;
+use crate::process::descriptors;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9025);
 /// These two keep a slow client from holding one of this port's few connections for long.
-const REQUEST_TIME: Duration = Duration::from_secs(10);
-const CONNECTION_TIME: Duration = Duration::from_secs(60);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// On every reply that does not set its own.
-const PRECAUTIONS: [(HeaderName, &str); 5] = [
+const SECURITY_HEADERS: [(HeaderName, &str); 5] = [
     (
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-src 'self'; \
@@ -44,37 +41,6 @@ const PRECAUTIONS: [(HeaderName, &str); 5] = [
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::X_DNS_PREFETCH_CONTROL, "off"),
 ];
-
-#[derive(Clone, Copy)]
-pub enum Phase {
-    Starting,
-    Ready,
-    Stopping,
-}
-
-pub struct Site {
-    pub address: SocketAddr,
-    pub desk: Arc<Desk>,
-    pub counters: Arc<Counters>,
-    pub sandbox: Option<Sandbox>,
-    pub trend: Arc<Mutex<Trend>>,
-    pub phase: Mutex<Phase>,
-}
-
-impl Site {
-    /// Answers off the async threads, since `work` may wait for the lock or the disk. Its error is
-    /// a 503.
-    pub async fn answer<T: IntoResponse + Send + 'static>(
-        self: Arc<Self>,
-        work: impl FnOnce(&Self) -> anyhow::Result<T> + Send + 'static,
-    ) -> Response {
-        let worked = tokio::task::spawn_blocking(move || work(&self)).await;
-        match worked.unwrap_or_else(|_| Err(anyhow::anyhow!("internal error"))) {
-            Ok(answer) => answer.into_response(),
-            Err(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")).into_response(),
-        }
-    }
-}
 
 /// Only an address that was asked for is worth failing over.
 pub async fn bind(address: Option<SocketAddr>, inbox: bool) -> anyhow::Result<Option<TcpListener>> {
@@ -93,17 +59,17 @@ pub async fn bind(address: Option<SocketAddr>, inbox: bool) -> anyhow::Result<Op
     }
 }
 
-pub async fn serve(socket: TcpListener, site: Arc<Site>) {
+pub async fn serve(socket: TcpListener, http: Arc<HttpState>) {
     let routes = page::routes()
-        .route_layer(from_fn_with_state(site.clone(), guard_page))
+        .route_layer(from_fn_with_state(http.clone(), guard_page))
         .route("/metrics", get(scrape))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .fallback((StatusCode::NOT_FOUND, "Here are /, /metrics, /healthz and /readyz.\n"))
-        .layer(map_response(take_precautions))
-        .with_state(site);
-    let seats = Arc::new(Semaphore::new(descriptors::http_connections()));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+        .layer(map_response(add_security_headers))
+        .with_state(http);
+    let connections = Arc::new(Semaphore::new(descriptors::http_connections()));
+    while let Ok(permit) = connections.clone().acquire_owned().await {
         let Ok((stream, _)) = socket.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
@@ -111,59 +77,62 @@ pub async fn serve(socket: TcpListener, site: Arc<Site>) {
         let connection = http1::Builder::new()
             .keep_alive(false)
             .timer(TokioTimer::new())
-            .header_read_timeout(REQUEST_TIME)
+            .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(64 << 10)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
         tokio::spawn(async move {
-            let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
-            drop(seat);
+            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(permit);
         });
     }
 }
 
-async fn take_precautions(mut response: Response) -> Response {
-    for (name, value) in PRECAUTIONS {
+async fn add_security_headers(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
 async fn guard_page(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Denial> {
-    let config = site.desk.relay.config.load_full();
+    let config = http.control.relay.config.load_full();
     check_host(request.headers(), &config.http)?;
-    check_token(request.headers(), &config.http, site.address)?;
+    check_token(request.headers(), &config.http, http.address)?;
     Ok(next.run(request).await)
 }
 
-async fn scrape(State(site): State<Arc<Site>>, headers: HeaderMap) -> Result<Response, Denial> {
-    let config = site.desk.relay.config.load_full();
+async fn scrape(
+    State(http): State<Arc<HttpState>>,
+    headers: HeaderMap,
+) -> Result<Response, Denial> {
+    let config = http.control.relay.config.load_full();
     // Service discovery gives Prometheus names that nobody can list beforehand.
     if config.http.token.is_none() {
         check_host(&headers, &config.http)?;
     }
-    check_token(&headers, &config.http, site.address)?;
+    check_token(&headers, &config.http, http.address)?;
     let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok(site.answer(|site| Ok((kind, metrics::render(&site.desk, &site.counters)?))).await)
+    Ok(http.answer(|http| Ok((kind, metrics::render(&http.control, &http.counters)?))).await)
 }
 
-async fn health(State(site): State<Arc<Site>>) -> Response {
-    site.answer(|site| Ok(site.desk.relay.inspect(|_, _| Ok("ok\n"))?)).await
+async fn health(State(http): State<Arc<HttpState>>) -> Response {
+    http.answer(|http| Ok(http.control.relay.inspect(|_, _| Ok("ok\n"))?)).await
 }
 
 /// Trouble with Bird or Redis is no reason to send clients elsewhere: their mail is kept.
-async fn readiness(State(site): State<Arc<Site>>) -> Response {
-    let ready = |site: &Site| {
-        let phase = *site.phase.lock();
-        match (phase, site.desk.status()?.spool.full) {
+async fn readiness(State(http): State<Arc<HttpState>>) -> Response {
+    let ready = |http: &HttpState| {
+        let phase = *http.phase.lock();
+        match (phase, http.control.status()?.spool.full) {
             (Phase::Starting, _) => anyhow::bail!("starting"),
             (Phase::Stopping, _) => anyhow::bail!("shutting down"),
             (Phase::Ready, Some(reason)) => anyhow::bail!(reason),
             (Phase::Ready, None) => Ok("ready\n"),
         }
     };
-    site.answer(ready).await
+    http.answer(ready).await
 }

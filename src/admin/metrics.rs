@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
-use super::control::Desk;
+use super::control::ControlService;
 use super::status::{Pause, Policy, Status};
-use crate::server::front::Counters;
+use crate::process::Counters;
 
 /// Present from the start, as `increase` cannot see a series' first step.
 const VERDICTS: [&str; 7] =
@@ -20,9 +20,9 @@ const PAUSES: [(&str, Pause); 4] = [
     ("throttled", Pause::Throttled),
 ];
 
-struct Sheet(Registry);
+struct Metrics(Registry);
 
-impl Sheet {
+impl Metrics {
     /// A name that ends in `_total` is a counter's. An empty `label` is none.
     fn family<'a>(
         &self,
@@ -54,17 +54,17 @@ impl Sheet {
     }
 }
 
-pub fn render(desk: &Desk, counters: &Counters) -> anyhow::Result<String> {
-    let (status, sheet) = (desk.status()?, Sheet(Registry::new()));
+pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<String> {
+    let (status, metrics) = (control.status()?, Metrics(Registry::new()));
     let mut verdicts = BTreeMap::from(VERDICTS.map(|verdict| (verdict, 0)));
-    let counts = desk.relay.inspect(|core, _| {
+    let counts = control.relay.inspect(|core, _| {
         verdicts.extend(&core.verdicts);
         Ok(core.drain.counts)
     })?;
-    sheet.family("submissions_total", "Messages offered over SMTP.", "verdict", verdicts)?;
+    metrics.family("submissions_total", "Messages offered over SMTP.", "verdict", verdicts)?;
     let endpoints = [("send", counts.sends), ("batch", counts.batches)];
-    sheet.family("api_calls_total", "Sends and batches made to Bird.", "endpoint", endpoints)?;
-    sheet.family("build_info", "Always 1.", "version", [(status.version.as_str(), 1)])?;
+    metrics.family("api_calls_total", "Sends and batches made to Bird.", "endpoint", endpoints)?;
+    metrics.family("build_info", "Always 1.", "version", [(status.version.as_str(), 1)])?;
     let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
     for (name, help, value) in [
         ("sent_total", "Requests that Bird accepted, singly or in a batch.", counts.sent),
@@ -77,25 +77,30 @@ pub fn render(desk: &Desk, counters: &Counters) -> anyhow::Result<String> {
         ("smtp_failed_logins_total", "Logins that failed.", load(&counters.failed_logins)),
         ("reload_failed", "1 if the last reload failed.", status.reload_fault.is_some().into()),
     ] {
-        sheet.one(name, help, value)?;
+        metrics.one(name, help, value)?;
     }
     let dropped =
         [("stderr", status.dropped_lines.stderr), ("stdout", status.dropped_lines.stdout)];
-    sheet.family("dropped_lines_total", "Lines that could not be printed.", "stream", dropped)?;
-    sheet.one("uptime_seconds", "Time since the start.", status.uptime_seconds)?;
-    queue(&sheet, &status)?;
-    quota(&sheet, &status)?;
-    cluster(&sheet, &status)?;
-    Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
+    metrics.family("dropped_lines_total", "Lines that could not be printed.", "stream", dropped)?;
+    metrics.one("uptime_seconds", "Time since the start.", status.uptime_seconds)?;
+    queue(&metrics, &status)?;
+    quota(&metrics, &status)?;
+    cluster(&metrics, &status)?;
+    Ok(TextEncoder::new().encode_to_string(&metrics.0.gather())?)
 }
 
-fn queue(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
+fn queue(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
     let Status { queue, drain, spool, batching, .. } = status;
-    sheet.family("queue_requests", "Requests in the spool.", "state", queue.by_state())?;
+    metrics.family("queue_requests", "Requests in the spool.", "state", queue.by_state())?;
     let pauses = PAUSES.map(|(name, cause)| (name, u64::from(drain.cause == Some(cause))));
-    sheet.family("drain_paused", "1 for the reason that the drain is paused.", "cause", pauses)?;
+    metrics.family(
+        "drain_paused",
+        "1 for the reason that the drain is paused.",
+        "cause",
+        pauses,
+    )?;
     let help = "Time that the quota needs for the backlog.";
-    sheet.one("drain_estimate_seconds", help, drain.drained_in_seconds)?;
+    metrics.one("drain_estimate_seconds", help, drain.drained_in_seconds)?;
     let age = queue.oldest.as_ref().map_or(0, |oldest| oldest.age_seconds);
     let full_principals = spool.full_principals.len() as u64;
     let singly = batching.unavailable.is_some();
@@ -112,14 +117,14 @@ fn queue(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
         ("spool_full_principals", "Principals refused for a limit of their own.", full_principals),
     ]
     .into_iter()
-    .try_for_each(|(name, help, value)| sheet.one(name, help, value))
+    .try_for_each(|(name, help, value)| metrics.one(name, help, value))
 }
 
-fn quota(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
+fn quota(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
     let policies = status.tightest_policies();
     let figure = |name, help, read: fn(&Policy) -> Option<u64>| {
         let series = policies.iter().filter_map(|(name, policy)| Some((*name, read(policy)?)));
-        sheet.family(name, help, "policy", series)
+        metrics.family(name, help, "policy", series)
     };
     figure("quota_limit", "Units in a window.", |policy| policy.limit)?;
     figure("quota_window_seconds", "Length of a window.", |policy| policy.window_seconds)?;
@@ -127,11 +132,11 @@ fn quota(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
     figure("quota_reset_seconds", "Time until the reset.", |policy| policy.resets_in_seconds)
 }
 
-fn cluster(sheet: &Sheet, status: &Status) -> prometheus::Result<()> {
+fn cluster(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
     let Some(cluster) = &status.cluster else { return Ok(()) };
     let help = "0 while the relay is on its own ledger and receipts.";
-    sheet.one("cluster_redis_up", help, u64::from(cluster.redis_up))?;
+    metrics.one("cluster_redis_up", help, u64::from(cluster.redis_up))?;
     let (relays, backlog) = (cluster.peers.len() as u64, cluster.peers.iter().map(|p| p.backlog));
-    sheet.one("cluster_relays", "Relays that share the quota, this one too.", relays)?;
-    sheet.one("cluster_backlog_requests", "Requests pending on all relays.", backlog.sum::<u64>())
+    metrics.one("cluster_relays", "Relays that share the quota, this one too.", relays)?;
+    metrics.one("cluster_backlog_requests", "Requests pending on all relays.", backlog.sum::<u64>())
 }

@@ -2,17 +2,19 @@
 
 mod access;
 pub mod control;
+pub mod describe;
 pub mod entry;
 pub mod filter;
 mod forecast;
+pub mod format;
 mod http;
+mod http_state;
 mod metrics;
 mod page;
 mod principals;
 pub mod queue;
 pub mod status;
 mod trend;
-pub mod words;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,12 +23,13 @@ use std::sync::Arc;
 use anyhow::Context;
 use parking_lot::Mutex;
 
+use crate::process::Counters;
 use crate::relay::Relay;
 use crate::sandbox::Sandbox;
-use crate::server::front::Counters;
 use crate::spool::Purpose;
-use control::{Desk, Reloads};
-use http::{Phase, Site};
+use control::ControlService;
+use http_state::{HttpState, Phase};
+use status::Reloads;
 
 pub struct Parts {
     pub relay: Arc<Relay>,
@@ -37,38 +40,38 @@ pub struct Parts {
 }
 
 pub struct Admin {
-    desk: Arc<Desk>,
-    site: Option<Arc<Site>>,
+    control: Arc<ControlService>,
+    http: Option<Arc<HttpState>>,
 }
 
 pub async fn start(Parts { relay, spool, counters, sandbox }: Parts) -> anyhow::Result<Admin> {
     let socket = http::bind(relay.config.load_full().http.address, sandbox.is_some()).await?;
-    let desk = Arc::new(Desk {
+    let control = Arc::new(ControlService {
         started: Some(relay.clock.now().running),
         purpose: if sandbox.is_some() { Purpose::Sandbox } else { Purpose::Bird },
         path: spool,
         relay,
         reloads: Mutex::default(),
     });
-    control::listen(desk.clone())
-        .with_context(|| format!("cannot make the control socket in {}", desk.path.display()))?;
-    let Some(socket) = socket else { return Ok(Admin { desk, site: None }) };
-    let site = Arc::new(Site {
+    control::listen(control.clone())
+        .with_context(|| format!("cannot make the control socket in {}", control.path.display()))?;
+    let Some(socket) = socket else { return Ok(Admin { control, http: None }) };
+    let http = Arc::new(HttpState {
         address: socket.local_addr()?,
-        desk: desk.clone(),
+        control: control.clone(),
         counters,
         sandbox,
-        trend: trend::follow(desk.clone()),
+        trend: trend::follow(control.clone()),
         phase: Mutex::new(Phase::Starting),
     });
-    tracing::info!(address = %site.address, "http listening");
-    tokio::spawn(http::serve(socket, site.clone()));
-    Ok(Admin { desk, site: Some(site) })
+    tracing::info!(address = %http.address, "http listening");
+    tokio::spawn(http::serve(socket, http.clone()));
+    Ok(Admin { control, http: Some(http) })
 }
 
 impl Admin {
     pub fn http_address(&self) -> Option<SocketAddr> {
-        self.site.as_ref().map(|site| site.address)
+        self.http.as_ref().map(|http| http.address)
     }
 
     /// The relay is taking mail.
@@ -83,16 +86,16 @@ impl Admin {
 
     /// `restart_for` are the changes since the start that only a restart applies.
     pub fn reloaded(&self, restart_for: Vec<String>) {
-        *self.desk.reloads.lock() = Reloads { fault: None, restart_for };
+        *self.control.reloads.lock() = Reloads { fault: None, restart_for };
     }
 
     pub fn reload_failed(&self, fault: String) {
-        self.desk.reloads.lock().fault = Some(fault);
+        self.control.reloads.lock().fault = Some(fault);
     }
 
     fn enter(&self, phase: Phase) {
-        if let Some(site) = &self.site {
-            *site.phase.lock() = phase;
+        if let Some(http) = &self.http {
+            *http.phase.lock() = phase;
         }
     }
 }

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::words::counted;
+use super::format::counted;
 use crate::config::Config;
 use crate::spool::{Principal, Tally};
 

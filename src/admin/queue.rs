@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::entry::{Entry, State};
-use super::filter::{Filter, Wanted};
+use super::filter::{Filter, StateFilter};
 use crate::relay::{Core, Halted, Relay};
 use crate::spool::{self, Ending, Key, Manifest, Obstacle, QueueId, Record};
 
-const PAGE: usize = 1000;
+const PAGE_SIZE: usize = 1000;
 /// Requests changed in one turn at the lock.
-const TURN: usize = 50;
+const CHANGES_PER_LOCK: usize = 50;
 
 /// Where a walk stands. It keeps to the mail and the time of its start, so that `delete --all`
 /// does not take what arrives while it runs.
@@ -63,21 +63,21 @@ impl<T> Page<T> {
 }
 
 /// A page, and the time of the walk's start.
-type Timed<T> = (Page<Vec<T>>, u64);
+type TimedPage<T> = (Page<Vec<T>>, u64);
 
 /// Cuts what `read` gives at the walk's end.
-fn turn<T>(
+fn read_page<T>(
     relay: &Relay,
     filter: &Filter,
     cursor: Option<Cursor>,
     read: impl FnOnce(&Core, Key) -> spool::Result<(Vec<T>, u64)>,
     key: impl Fn(&T) -> Key,
-) -> Result<Timed<T>, Halted> {
+) -> Result<TimedPage<T>, Halted> {
     relay.inspect(|core, now| {
         let cursor = cursor.unwrap_or(Cursor { next: 0, end: core.spool.end().0, wall: now.wall });
         let (mut found, total) = read(core, Key(cursor.next))?;
         found.retain(|item| key(item).0 < cursor.end);
-        let last = found.last().filter(|_| found.len() == PAGE && filter.id.is_none());
+        let last = found.last().filter(|_| found.len() == PAGE_SIZE && filter.id.is_none());
         let next = last.map(|last| Cursor { next: key(last).next().0, ..cursor });
         Ok((Page { scanned: found.len() as u64, found, total, next }, cursor.wall))
     })
@@ -88,14 +88,15 @@ fn records(
     relay: &Relay,
     filter: &Filter,
     cursor: Option<Cursor>,
-) -> Result<Timed<(Record, State)>, Halted> {
-    let is_stuck = |it: &Wanted| matches!(it, Wanted::Only(State::Failed | State::Parked));
+) -> Result<TimedPage<(Record, State)>, Halted> {
+    let is_stuck =
+        |it: &StateFilter| matches!(it, StateFilter::Only(State::Failed | State::Parked));
     let only_stuck = !filter.state.is_empty() && filter.state.iter().all(is_stuck);
     let read = |Core { spool, .. }: &Core, from| {
         let records = match filter.id {
             Some(id) => spool.records_of(id)?,
-            None if only_stuck => spool.stuck_from(from, PAGE)?,
-            None => spool.records_from(from, PAGE)?,
+            None if only_stuck => spool.stuck_from(from, PAGE_SIZE)?,
+            None => spool.records_from(from, PAGE_SIZE)?,
         };
         let with_state = |record: Record| {
             let state = State::of(&record, spool.is_lent(record.key()));
@@ -105,18 +106,18 @@ fn records(
         let total = stuck[0] + stuck[1] + if only_stuck { 0 } else { spool.tally().pending() };
         Ok((records.into_iter().map(with_state).collect(), total))
     };
-    let (mut page, wall) = turn(relay, filter, cursor, read, |(record, _)| record.key())?;
+    let (mut page, wall) = read_page(relay, filter, cursor, read, |(record, _)| record.key())?;
     page.found.retain(|(record, state)| filter.admits(record.id, *state, wall));
     Ok((page, wall))
 }
 
 /// Reads envelopes outside the lock, and each once for all the requests of its message.
-struct Envelopes<'a> {
+struct EnvelopeReader<'a> {
     relay: &'a Relay,
     last: Option<(QueueId, Result<Manifest, String>)>,
 }
 
-impl<'a> Envelopes<'a> {
+impl<'a> EnvelopeReader<'a> {
     fn new(relay: &'a Relay) -> Self {
         Self { relay, last: None }
     }
@@ -144,7 +145,7 @@ pub(super) fn list(
     cursor: Option<Cursor>,
 ) -> Result<Page<Vec<Entry>>, Halted> {
     records(relay, filter, cursor)?.0.with(|records| {
-        let (mut envelopes, mut entries) = (Envelopes::new(relay), Vec::new());
+        let (mut envelopes, mut entries) = (EnvelopeReader::new(relay), Vec::new());
         for (record, state) in records {
             entries.extend(envelopes.entry(&record, state)?.filter(|entry| filter.matches(entry)));
         }
@@ -154,7 +155,7 @@ pub(super) fn list(
 
 /// Up to `limit` of the oldest requests that are pending, and of the newest that are not. Costs the
 /// same however long the queue is.
-pub(super) fn glimpse(relay: &Relay, limit: usize) -> Result<[Vec<Entry>; 2], Halted> {
+pub(super) fn preview(relay: &Relay, limit: usize) -> Result<[Vec<Entry>; 2], Halted> {
     let records = relay.inspect(|Core { spool, .. }, _| {
         let mut pending = match spool.oldest_waiting()? {
             Some(oldest) => spool.records_from(oldest.key(), 10 * limit)?,
@@ -166,7 +167,7 @@ pub(super) fn glimpse(relay: &Relay, limit: usize) -> Result<[Vec<Entry>; 2], Ha
         let lists = [pending, spool.newest_stuck(limit)?];
         Ok(lists.map(|records| Vec::from_iter(records.into_iter().map(with_state))))
     })?;
-    let (mut envelopes, mut lists) = (Envelopes::new(relay), [Vec::new(), Vec::new()]);
+    let (mut envelopes, mut lists) = (EnvelopeReader::new(relay), [Vec::new(), Vec::new()]);
     for (records, entries) in records.iter().zip(&mut lists) {
         for (state, record) in records {
             entries.extend(envelopes.entry(record, *state)?);
@@ -183,11 +184,11 @@ pub(super) fn history(
     let read = |Core { spool, .. }: &Core, from| {
         let finished = match filter.id {
             Some(id) => spool.finished_of(id)?,
-            None => spool.finished_from(from, PAGE)?,
+            None => spool.finished_from(from, PAGE_SIZE)?,
         };
         Ok((finished, spool.finished_count()))
     };
-    let (page, wall) = turn(relay, filter, cursor, read, |each| each.id.key(each.part))?;
+    let (page, wall) = read_page(relay, filter, cursor, read, |each| each.id.key(each.part))?;
     page.with(|finished| {
         let entries = finished.into_iter().map(|each| (each.id, Entry::finished(each)));
         let wanted = |(id, entry): &(QueueId, Entry)| {
@@ -206,8 +207,8 @@ pub(super) fn change(
 ) -> Result<Page<Changed>, Halted> {
     let (page, wall) = records(relay, filter, cursor)?;
     page.with(|records| {
-        let (mut envelopes, mut counts) = (Envelopes::new(relay), Changed::default());
-        for records in records.chunks(TURN) {
+        let (mut envelopes, mut counts) = (EnvelopeReader::new(relay), Changed::default());
+        for records in records.chunks(CHANGES_PER_LOCK) {
             let mut chosen = Vec::new();
             for (record, state) in records {
                 if envelopes.entry(record, *state)?.is_some_and(|entry| filter.matches(&entry)) {

@@ -2,24 +2,32 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::control::{Desk, Reloads};
 use super::forecast::Forecast;
 use super::principals::{self, FullPrincipal};
 use crate::admission::{below_floor, over_limit};
 use crate::clock::{Moment, Stamp, timestamp};
 use crate::config::Config;
 use crate::drain::Fault;
-use crate::relay::{Core, Halted};
-use crate::server::streams;
+use crate::process::streams;
+use crate::relay::{Core, Halted, Relay};
 use crate::spool::{Principal, Purpose, State};
 
 /// Batching is suggested only if it saves at least this many seconds.
 const WORTH_SAVING: u64 = 10;
+
+/// What reloads have left undone.
+#[derive(Clone, Default)]
+pub struct Reloads {
+    /// Why the last one changed nothing.
+    pub fault: Option<String>,
+    /// The changes since the start that only a restart applies.
+    pub restart_for: Vec<String>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -176,9 +184,14 @@ impl Status {
         policies.into_iter().map(|policy| (policy.policy.as_str(), policy)).collect()
     }
 
-    pub(super) fn take(desk: &Desk) -> Result<Self, Halted> {
-        let &Desk { ref relay, ref path, purpose, started, .. } = desk;
-        let Reloads { fault: reload_fault, restart_for } = desk.reloads.lock().clone();
+    pub(super) fn take(
+        relay: &Relay,
+        path: &Path,
+        purpose: Purpose,
+        started: Option<Moment>,
+        reloads: Reloads,
+    ) -> Result<Self, Halted> {
+        let Reloads { fault: reload_fault, restart_for } = reloads;
         let (config, free_bytes) = (relay.config.load(), relay.free_bytes());
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let dropped_lines = dropped_lines();

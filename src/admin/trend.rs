@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::control::Desk;
+use super::control::ControlService;
 use super::status::Status;
 
 pub const SLOT_SECONDS: u64 = 5;
@@ -58,11 +58,11 @@ impl Trend {
 }
 
 /// Takes readings until the relay halts.
-pub fn follow(desk: Arc<Desk>) -> Arc<Mutex<Trend>> {
+pub fn follow(control: Arc<ControlService>) -> Arc<Mutex<Trend>> {
     let trend = Arc::new(Mutex::new(Trend::default()));
     let noted = trend.clone();
     tokio::spawn(async move {
-        while let Ok(status) = desk.status() {
+        while let Ok(status) = control.status() {
             noted.lock().note(&status);
             tokio::time::sleep(SAMPLE_EVERY).await;
         }

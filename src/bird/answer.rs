@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::wire::Field;
+use crate::mail::Field;
 use crate::quota::{Endpoint, Report, Usage};
 
 /// Bytes of a reason that are kept, which bounds a spool record.

@@ -5,96 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::convert::Address;
+use crate::mail::{Field, Recipient};
+
 /// Recipients in one request, over `to`, `cc` and `bcc` together.
 pub const MAX_RECIPIENTS: usize = 50;
-/// Bytes in one request, single or batch.
-pub const MAX_REQUEST_BYTES: usize = 20_000_000;
 /// Messages in one batch.
 pub const MAX_BATCH_ITEMS: usize = 100;
-
-/// An address and its display name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mailbox {
-    pub email: String,
-    pub name: Option<String>,
-}
-
-/// Where a recipient is listed. The order is the order of the request's fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Field {
-    To,
-    Cc,
-    Bcc,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recipient {
-    pub mailbox: Mailbox,
-    pub field: Field,
-}
-
-/// A [`Mailbox`] as Bird reads it: `name` is left out, never null.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Address {
-    pub email: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-}
-
-impl From<Mailbox> for Address {
-    fn from(Mailbox { email, name }: Mailbox) -> Self {
-        Self { email, name }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Category {
-    #[default]
-    Transactional,
-    Marketing,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Tag {
-    pub name: String,
-    pub value: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Attachment {
-    pub filename: String,
-    /// Base64.
-    pub content: String,
-    pub content_type: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub content_id: Option<String>,
-}
-
-/// The fields that all requests of one message share, but for `headers`.
-///
-/// Category and tracking are always written, because Bird's defaults are marketing and on. There
-/// is no `parameters` field: its presence would make a template of `{{ x }}` in the text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Content {
-    pub from: Address,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub reply_to: Vec<Address>,
-    pub subject: String,
-    pub category: Category,
-    pub track_opens: bool,
-    pub track_clicks: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tags: Vec<Tag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ip_pool_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub text: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub html: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub attachments: Vec<Attachment>,
-}
 
 /// Divides recipients among as few requests as possible, with nobody twice.
 ///
@@ -141,7 +58,7 @@ pub struct Metadata {
     pub part: u16,
 }
 
-/// The bytes of one request. `content` is a serialised [`Content`].
+/// The bytes of one request. `content` is a serialised [`Content`](crate::convert::Content).
 pub fn request(
     group: &[&Recipient],
     headers: &[&(String, String)],

@@ -8,10 +8,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
-use crate::admin::words::printable;
-use crate::bird::wire::{self, Address, Field, Metadata, Recipient};
+use super::global::Global;
+use crate::admin::format::printable;
+use crate::bird::wire::{self, Metadata};
 use crate::config::{Config, Listener};
-use crate::convert::{self, Converted, Envelope, MAX_MESSAGE_BYTES, Rejection, Rules};
+use crate::convert::{self, Address, Converted, MAX_MESSAGE_BYTES, Rejection, Rules};
+use crate::mail::{Envelope, Field, Recipient};
 
 /// Stands where the id of a spooled message would.
 const NO_QUEUE_ID: &str = "00000000000000000000000000";
@@ -36,7 +38,7 @@ pub struct Args {
     listener: Option<String>,
 }
 
-pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(global.config.as_deref())?;
     let user = args.user.as_ref().map(|name| {
         let user = config.user.iter().find(|user| user.name == *name);
@@ -125,7 +127,7 @@ fn write_json(out: &mut impl Write, converted: &Converted) -> io::Result<()> {
 
 fn readable(converted: &Converted) -> String {
     let Converted { content, headers, changes, .. } = converted;
-    let mut report = Report::default();
+    let mut report = Summary::default();
     let groups = wire::group(converted.recipients.clone());
     for (group, number) in groups.iter().zip(1..) {
         report.heading(&format!("Request {number} of {}", groups.len()));
@@ -165,9 +167,9 @@ fn readable(converted: &Converted) -> String {
 }
 
 #[derive(Default)]
-struct Report(String);
+struct Summary(String);
 
-impl Report {
+impl Summary {
     fn heading(&mut self, heading: &str) {
         let gap = if self.0.is_empty() { "" } else { "\n" };
         self.0 += &format!("{gap}{heading}\n");

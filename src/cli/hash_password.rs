@@ -6,6 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use argon2::{Argon2, PasswordHasher};
 
+use super::global::Global;
+
 /// With the longest name, this still fits an AUTH line.
 const MAX_PASSWORD: usize = 1024;
 
@@ -14,7 +16,7 @@ const MAX_PASSWORD: usize = 1024;
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(global: &super::Global, _args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(global: &Global, _args: Args) -> anyhow::Result<ExitCode> {
     let password = if stdin().is_terminal() { ask()? } else { read()? };
     ensure!(!password.is_empty(), "the password is empty");
     ensure!(password.len() <= MAX_PASSWORD, "the password is longer than {MAX_PASSWORD} bytes");

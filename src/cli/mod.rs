@@ -1,29 +1,31 @@
 //! The command line.
 
 mod check;
+mod control_client;
 mod convert;
+mod global;
 mod hash_password;
 mod lenient;
 mod manual;
 mod output;
+mod permission;
 mod queue;
-mod reach;
 mod sandbox;
 mod sendmail;
 mod serve;
 mod status;
+mod target;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Config;
-use crate::server::{sighup, streams};
-use crate::spool::Purpose;
+use self::global::Global;
+use self::target::AS_OWNER;
+use crate::process::streams;
+use crate::server::sighup;
 
-/// Set, to a user id, when root's command has started again as the spool's owner.
-const AS_OWNER: &str = "BIRD_RELAY_AS_OWNER";
 /// The names under which a link to the program stands for a command.
 const LINKS: [(&str, &str); 2] =
     [("sendmail", "bird-relay sendmail"), ("mailq", "bird-relay queue list")];
@@ -40,27 +42,6 @@ struct Cli {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(clap::Args)]
-struct Global {
-    /// The configuration file [default: $BIRD_RELAY_CONFIG, else /etc/bird-relay/bird-relay.toml]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Print reports, and the log of `serve`, as JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Global {
-    fn load(&self, sandbox: bool) -> anyhow::Result<(Config, Purpose)> {
-        Ok(match (&self.config, sandbox) {
-            // The installed relay's config would have the sandbox fight it for ports.
-            (None, true) => (Config::default(), Purpose::Sandbox),
-            (file, true) => (Config::load(file.as_deref())?, Purpose::Sandbox),
-            (file, false) => (Config::load(file.as_deref())?, Purpose::Bird),
-        })
-    }
 }
 
 #[derive(Subcommand)]

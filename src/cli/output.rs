@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 
-use crate::admin::words::{printable, steers};
+use crate::admin::format::{is_terminal_control, printable};
 
 /// Work that ends sooner shows no progress.
 const QUICK: Duration = Duration::from_millis(700);
@@ -73,7 +73,9 @@ impl Out {
     /// JSON escapes only the C0 controls. The others can be in its strings alone.
     pub fn json_text(&mut self, json: &str) -> anyhow::Result<()> {
         let mut rest = json;
-        while let Some((at, c)) = rest.char_indices().find(|(_, c)| *c > '~' && steers(*c)) {
+        while let Some((at, c)) =
+            rest.char_indices().find(|(_, c)| *c > '~' && is_terminal_control(*c))
+        {
             self.raw(format!("{}\\u{:04x}", &rest[..at], u32::from(c)))?;
             rest = &rest[at + c.len_utf8()..];
         }

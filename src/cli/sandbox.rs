@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::global::Global;
 use crate::sandbox::{Sandbox, Settings};
 
 #[derive(clap::Args)]
@@ -60,7 +61,7 @@ pub struct Args {
     quiet: bool,
 }
 
-pub fn run(_global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(_global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let settings = Settings {
         quota: args.quota,
         batch_quota: args.batch_quota,

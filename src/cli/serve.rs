@@ -2,9 +2,11 @@
 
 use std::process::ExitCode;
 
+use super::global::Global;
 use super::output::remark_line;
 use crate::config::LogFormat;
-use crate::server::{self, streams};
+use crate::process::streams;
+use crate::server;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,7 +15,7 @@ pub struct Args {
     sandbox: bool,
 }
 
-pub fn run(global: &super::Global, args: Args) -> ExitCode {
+pub fn run(global: &Global, args: Args) -> ExitCode {
     serve(global, args).unwrap_or_else(|error| {
         // Behind the log's last lines, and like them with no endless wait for a reader.
         format!("{error:#}").lines().for_each(|line| streams::STDERR.print(remark_line(line)));
@@ -21,7 +23,7 @@ pub fn run(global: &super::Global, args: Args) -> ExitCode {
     })
 }
 
-fn serve(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+fn serve(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, purpose) = global.load(args.sandbox)?;
     let format = if global.json { LogFormat::Json } else { config.log.format };
     server::logging::start(format, config.log.level);

@@ -2,23 +2,26 @@
 
 use std::process::ExitCode;
 
+use super::control_client::ControlClient;
+use super::global::Global;
 use super::output::{Exit, Out};
-use super::reach::{Reach, Which};
-use crate::admin::control::Question;
+use super::target::SpoolChoice;
+use crate::admin::control::ControlRequest;
+use crate::admin::format::{counted, figure, span};
 use crate::admin::status::Status;
-use crate::admin::words::{counted, figure, span};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    spool: SpoolChoice,
     /// Exit with 5 if anything needs attention, such as a stopped relay, a pause or failed mail
     #[arg(long)]
     check: bool,
 }
 
-pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
-    let status = Reach::open(global, &args.which)?.status(&Question::Status, global)?;
+pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    let status =
+        ControlClient::open(global, &args.spool)?.status(&ControlRequest::Status, global)?;
     let mut out = Out::new();
     if global.json { out.json(&status) } else { report(&mut out, &status) }?;
     out.end(if args.check && !status.concerns().is_empty() { Exit::Attention } else { Exit::Done })

@@ -8,9 +8,9 @@ use mail_parser::{Addr, Address, HeaderValue};
 
 use super::charset::Unlabelled;
 use super::header::{Header, unfold};
-use super::words::{self, Piece};
-use super::{Changes, Rejection, quoted};
-use crate::bird::wire::Mailbox;
+use super::rfc2047::{self, Piece};
+use super::{Changes, Rejection, line, quoted};
+use crate::mail::Mailbox;
 
 const MAX_NAME_CHARS: usize = 256;
 /// In From, Reply-To, To, Cc and Bcc together.
@@ -56,7 +56,7 @@ pub fn local_part(local: &str) -> Option<Cow<'_, str>> {
             _ => c,
         });
     }
-    if plain.is_empty() || words::one_line(&plain) != plain {
+    if plain.is_empty() || line::one_line(&plain) != plain {
         return None;
     }
     Some(match is_dot_atom(&plain) {
@@ -108,7 +108,7 @@ pub fn is_private(address: &str) -> bool {
 pub fn check_listed(header: &Header) -> Result<(), Rejection> {
     let lists = ["From", "Reply-To", "To", "Cc", "Bcc"].into_iter().flat_map(|n| header.all(n));
     let entries = lists.map(|list| {
-        let list = words::decode(&String::from_utf8_lossy(&unfold(list)));
+        let list = rfc2047::decode(&String::from_utf8_lossy(&unfold(list)));
         1 + memchr::memchr3_iter(b',', b';', b':', list.as_bytes()).count()
     });
     if entries.sum::<usize>() > MAX_LISTED {
@@ -127,7 +127,7 @@ pub fn parse(list: &str) -> Vec<Mailbox> {
     // mail-parser gets each run of encoded words as one whole word, and no unfinished word, for
     // each of which it would search the rest of the field.
     let mut field = String::with_capacity(list.len() + 1);
-    for piece in words::pieces(list) {
+    for piece in rfc2047::pieces(list) {
         match piece {
             Piece::Plain(text) => field += &text.replace("=?", "= ?"),
             Piece::Decoded(text) if text.is_empty() => {}
@@ -172,7 +172,7 @@ fn entries(mut field: String) -> Vec<Entry> {
         }
     }
     let entry = |Addr { name, address }| {
-        let name = name.map(|name| words::one_line(&name)).filter(|name| !name.is_empty());
+        let name = name.map(|name| line::one_line(&name)).filter(|name| !name.is_empty());
         (name, address.map(Cow::into_owned))
     };
     list.into_list().into_iter().map(entry).collect()
@@ -188,7 +188,7 @@ fn mailbox(entry: Entry) -> Option<Mailbox> {
         (name, Some(email)) if email.contains('<') && usable(&email).is_none() => {
             let (inner, email) = email.rsplit_once('<')?;
             let outer = name.as_deref().map(|name| name.trim_end_matches(['>', ' ']));
-            let inner = words::one_line(inner);
+            let inner = line::one_line(inner);
             let name = [outer.unwrap_or_default(), inner.trim_matches('"')]
                 .into_iter()
                 .find(|name| !name.is_empty());
@@ -221,8 +221,7 @@ pub fn with_whole_names(list: Vec<Mailbox>) -> Vec<Mailbox> {
         if mailbox.email.contains('@') {
             if let Some(name) = &mut mailbox.name {
                 let words = joined.drain(start..).map(|word| word.email);
-                *name =
-                    words::one_line(&words.chain([name.clone()]).collect::<Vec<_>>().join(", "));
+                *name = line::one_line(&words.chain([name.clone()]).collect::<Vec<_>>().join(", "));
             }
             start = joined.len() + 1;
         }
@@ -233,7 +232,7 @@ pub fn with_whole_names(list: Vec<Mailbox>) -> Vec<Mailbox> {
 
 /// A mailbox with its name cut to Bird's limit.
 pub fn named(email: String, name: Option<&str>, changes: &mut Changes) -> Mailbox {
-    let short = name.map(|name| words::cut(name, MAX_NAME_CHARS));
+    let short = name.map(|name| line::cut(name, MAX_NAME_CHARS));
     if short != name {
         changes
             .note(format!("the name of {} is cut to {MAX_NAME_CHARS} characters", quoted(&email)));

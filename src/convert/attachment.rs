@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use base64::Engine;
 
 use super::charset::Unlabelled;
+use super::content::Attachment;
 use super::header::{field_line, lines};
 use super::mime::Part;
 use super::parameters::is_token;
-use super::{Changes, locations, quoted, text, words};
-use crate::bird::wire::Attachment;
+use super::{Changes, line, locations, quoted, text};
 
 const MAX_NAME_CHARS: usize = 255;
 
@@ -143,7 +143,7 @@ fn fitted_name(name: &str, media_type: &str) -> String {
     }
     let extension = name.rfind('.').map(|at| &name[at..]).filter(|end| end.len() <= 16);
     let extension = extension.unwrap_or_default();
-    format!("{}{extension}", words::cut(&name, MAX_NAME_CHARS - extension.len()))
+    format!("{}{extension}", line::cut(&name, MAX_NAME_CHARS - extension.len()))
 }
 
 fn made_up_name(media_type: &str, number: usize) -> String {

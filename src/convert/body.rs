@@ -6,12 +6,12 @@ use mail_parser::decoders::html::html_to_text;
 use regex_lite::Regex;
 
 use super::attachment::{self, File};
+use super::content::Attachment;
 use super::header::is_listed;
 use super::layout::Layout;
 use super::locations::Linker;
 use super::text::Text;
 use super::{Changes, Rejection, links, quoted, size};
-use crate::bird::wire::Attachment;
 
 const MAX_BODY_CHARS: usize = 524_288;
 const MAX_ATTACHMENTS: usize = 20;

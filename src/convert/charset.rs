@@ -8,7 +8,7 @@ use mail_parser::decoders::charsets::map::charset_decoder;
 
 use super::header::{is_listed, unfold};
 use super::mime::Part;
-use super::{Rules, words};
+use super::{Rules, line, rfc2047};
 
 /// cron and JavaMail put an ASCII label on whatever they are given, so it counts as no label.
 const ASCII_LABELS: &str = "us-ascii ascii ansi_x3.4-1968";
@@ -86,6 +86,6 @@ impl Unlabelled {
 
     /// An unstructured field as a reader sees it.
     pub fn field(self, raw: &[u8]) -> String {
-        words::one_line(&words::decode(&self.header(&unfold(raw))))
+        line::one_line(&rfc2047::decode(&self.header(&unfold(raw))))
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! Receipts store the digest, so whatever changes its value needs a new [`VERSION`].
 
+use super::Identity;
 use super::charset::Unlabelled;
 use super::header::Header;
 use super::layout::Layout;
 use super::links::Targets;
-use super::{Envelope, Identity};
+use crate::mail::Envelope;
 
 const VERSION: &[u8] = b"bird-relay content 1";
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use mail_parser::DateTime;
 
-use super::{Rejection, words};
+use super::{Rejection, line};
 
 /// Over the headers of a message and all its parts.
 pub const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -120,7 +120,7 @@ impl<'a> Header<'a> {
 
     /// The value of a field that holds no prose, on one line, unless it is empty.
     pub fn token(&self, name: &str) -> Option<String> {
-        let value = words::one_line(&String::from_utf8_lossy(&unfold(self.first(name)?)));
+        let value = line::one_line(&String::from_utf8_lossy(&unfold(self.first(name)?)));
         (!value.is_empty()).then_some(value)
     }
 

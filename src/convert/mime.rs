@@ -6,7 +6,7 @@
 use super::charset::Unlabelled;
 use super::header::{self, Header, MAX_HEADER_BYTES, lines, without_line_end};
 use super::parameters::Parameterised;
-use super::{Changes, Rejection, quoted, transfer, words};
+use super::{Changes, Rejection, quoted, rfc2047, transfer};
 
 /// Levels of parts within parts, those of forwarded messages included.
 const MAX_DEPTH: usize = 50;
@@ -49,7 +49,7 @@ impl Part<'_> {
 
     pub fn content_id(&self) -> Option<String> {
         // Python encodes an id that is too long for a line, as its own are on cloud hosts.
-        let id = words::decode(&self.header.token("Content-ID")?);
+        let id = rfc2047::decode(&self.header.token("Content-ID")?);
         Some(bare_id(&id).to_owned()).filter(|id| !id.is_empty())
     }
 

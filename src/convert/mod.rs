@@ -5,23 +5,25 @@ mod address;
 mod attachment;
 mod body;
 mod charset;
+mod content;
 mod digest;
+mod forwarded_headers;
 mod header;
 mod layout;
+mod line;
 mod links;
 mod local;
 mod locations;
 mod mime;
 mod parameters;
-mod passed;
 mod pattern;
 mod recipients;
+mod rfc2047;
 mod rules;
 mod sender;
 mod size;
 mod text;
 mod transfer;
-mod words;
 
 use std::collections::BTreeMap;
 
@@ -29,6 +31,7 @@ use serde::Deserialize;
 
 pub use self::address::is_address;
 use self::charset::Unlabelled;
+pub use self::content::{Address, Attachment, Category, Content, MAX_REQUEST_BYTES, Tag};
 use self::header::Header;
 use self::layout::Layout;
 pub use self::local::{Divided, divide, with_raw_files_encoded};
@@ -36,21 +39,13 @@ pub use self::pattern::{check_address_pattern, matches as matches_pattern};
 pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, resolve_recipient};
 pub use self::rules::configured_sender;
 pub use self::size::MAX_MESSAGE_BYTES;
-use crate::bird::wire::{Category, Content, Recipient, Tag};
+use crate::mail::{Envelope, Recipient};
 
 const MAX_SUBJECT_CHARS: usize = 998;
 /// A message that has passed more servers than this is going in circles (RFC 5321, 6.3).
 const MAX_RECEIVED: usize = 50;
 /// Changes that are listed for one message, so that its log line stays short.
 const MAX_CHANGES: usize = 50;
-
-/// What the client said before DATA, without angle brackets.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Envelope {
-    /// Empty for the null sender.
-    pub mail_from: String,
-    pub rcpt_to: Vec<String>,
-}
 
 /// Bird's options for a send. Set globally, per listener and per user; the narrowest wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -182,8 +177,8 @@ impl Changes {
 
 /// A user's text as a reason or a change may quote it: short, and on one line.
 fn quoted(text: &str) -> String {
-    let short = words::cut(text, 80);
-    format!("\"{}{}\"", words::one_line(short), if short.len() < text.len() { "..." } else { "" })
+    let short = line::cut(text, 80);
+    format!("\"{}{}\"", line::one_line(short), if short.len() < text.len() { "..." } else { "" })
 }
 
 pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Converted, Rejection> {
@@ -201,7 +196,8 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
     let subject = subject(header, unlabelled, &mut changes);
     let send = rules.send_options(&mut changes);
     let category = send.category.unwrap_or_default();
-    let headers = passed::select(header, unlabelled, category, &recipients, &mut changes);
+    let headers =
+        forwarded_headers::select(header, unlabelled, category, &recipients, &mut changes);
 
     let layout = Layout::of(&root, unlabelled, rules.mail.signed, &mut changes)?;
     let digest = digest::of(envelope, header, &layout);
@@ -224,7 +220,7 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         recipients,
         headers,
         content,
-        message_id: header.token("Message-ID").map(|id| words::cut(&id, 998).to_owned()),
+        message_id: header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned()),
         identity: digest::identity(header),
         date: header.date(),
         stamped: header.token("Date").is_some() || header.token("Received").is_some(),
@@ -256,7 +252,7 @@ fn subject(header: &Header, unlabelled: Unlabelled, changes: &mut Changes) -> St
     if subject.contains(char::REPLACEMENT_CHARACTER) {
         changes.note("the subject has bytes that are not in its charset; they are replaced");
     }
-    let short = words::cut(subject, MAX_SUBJECT_CHARS);
+    let short = line::cut(subject, MAX_SUBJECT_CHARS);
     if short.len() < subject.len() {
         changes.note(format!("the subject is cut to Bird's {MAX_SUBJECT_CHARS} characters"));
     }

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 
 use super::charset::{self, Unlabelled};
 use super::header::unfold;
-use super::words;
+use super::{line, rfc2047};
 
 #[derive(Default)]
 pub struct Parameterised {
@@ -21,7 +21,7 @@ impl Parameterised {
         let mut field = unfold(raw);
         // Python's old API encodes the whole field if a file name in it is not ASCII.
         if field.starts_with(b"=?") {
-            field = words::decode(&String::from_utf8_lossy(&field)).into_bytes().into();
+            field = rfc2047::decode(&String::from_utf8_lossy(&field)).into_bytes().into();
         }
         let mut rest = &field[..];
         // Hand-written fields have a comma or a colon for the semicolon, or no value at all.
@@ -107,9 +107,9 @@ impl Parameterised {
         let (bytes, label) = self.get(name)?;
         let text = match charset::is_known(&label) {
             true => charset::labelled(&label, &bytes).into_owned(),
-            false => words::decode(&unlabelled.header(&bytes)),
+            false => rfc2047::decode(&unlabelled.header(&bytes)),
         };
-        Some(words::one_line(&text)).filter(|text| !text.is_empty())
+        Some(line::one_line(&text)).filter(|text| !text.is_empty())
     }
 }
 

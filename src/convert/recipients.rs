@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::charset::Unlabelled;
 use super::header::{Header, is_listed};
-use super::{Changes, Envelope, MailRules, Rejection, address, quoted};
-use crate::bird::wire::{Field, Recipient};
+use super::{Changes, MailRules, Rejection, address, quoted};
+use crate::mail::{Envelope, Field, Recipient};
 
 /// Of one message, after aliases.
 pub const MAX_ENVELOPE_RECIPIENTS: usize = 1_000;

@@ -6,7 +6,7 @@ use super::recipients::alias;
 use super::{
     MailRules, Rules, SendOptions, SenderRule, address, pattern, quoted, resolve_recipient,
 };
-use crate::bird::wire::Mailbox;
+use crate::mail::Mailbox;
 
 const MAX_TAGS: usize = 20;
 

@@ -6,8 +6,8 @@ use super::charset::Unlabelled;
 use super::header::Header;
 use super::pattern::matches;
 use super::rules::configured_sender;
-use super::{Changes, Envelope, MailRules, Rejection, Rules, SenderRule, address, quoted};
-use crate::bird::wire::Mailbox;
+use super::{Changes, MailRules, Rejection, Rules, SenderRule, address, quoted};
+use crate::mail::{Envelope, Mailbox};
 
 const MAX_REPLY_TO: usize = 25;
 

@@ -1,7 +1,7 @@
 //! Keeps every request within Bird's limit, both as JSON and as the message that Bird generates.
 
 use super::Rejection;
-use crate::bird::wire::{Content, MAX_REQUEST_BYTES};
+use super::content::{Content, MAX_REQUEST_BYTES};
 
 /// The SIZE to advertise: a message of this size whose bulk is base64 attachments fits.
 pub const MAX_MESSAGE_BYTES: u64 = 19_500_000;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::{Drain, Scene, line_up};
-use crate::bird::wire::{MAX_BATCH_ITEMS, MAX_REQUEST_BYTES};
+use crate::bird::wire::MAX_BATCH_ITEMS;
 use crate::clock::Moment;
+use crate::convert::MAX_REQUEST_BYTES;
 use crate::quota::{Endpoint, Ledger};
 use crate::spool::{Cause, Flow, IdempotencyKey, Key, Line, Record, Result, Spool};
 

@@ -8,8 +8,8 @@ use tracing::{info, warn};
 use super::attempt::Attempt;
 use super::postponed::SETTING_REFUSED;
 use super::{Drain, Scene};
-use crate::bird::wire::{self, Field};
-use crate::bird::{Refusal, Target};
+use crate::bird::{Refusal, Target, wire};
+use crate::mail::Field;
 use crate::quota::{Endpoint, Pace};
 use crate::spool::{Cause, Manifest, Record, Result};
 

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 
 use super::Received;
-use crate::server::streams;
+use crate::process::streams;
 
 const BODY_LINES: usize = 20;
 const LINE_CHARACTERS: usize = 200;

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use url::Url;
 
-use crate::admin::words::counted;
+use crate::admin::format::counted;
 
 /// In a spool that may hold real mail.
 const MARK: &str = "FOR-BIRD";

@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 use tracing::{error, info};
 
-use super::front::{self, Submission};
+use super::front::{self, LARGE_MESSAGE, Submission};
 use crate::admission::{self, Verdict};
 use crate::cluster::Cluster;
 use crate::convert::{Rejection, convert};
@@ -17,9 +17,8 @@ use crate::spool::NewMessage;
 /// Bytes of message and envelope that may be converted on an async thread. At this size even the
 /// most intricate message takes only milliseconds, so no client can hold up the others.
 const INLINE_CONVERSION: usize = 4 << 10;
-/// Messages above this size are already few, since the front lets them into memory in turns.
-const LARGE_MESSAGE: usize = 256 << 10;
-/// Smaller ones that are converted at once. The spool's reads need the same pool of threads.
+/// Limits how many messages are converted at once, since the spool's reads need the same pool of
+/// threads. Those above [`LARGE_MESSAGE`] are exempt: the listeners load only a few at a time.
 static CONVERSIONS: Semaphore = Semaphore::const_new(16);
 
 pub struct Intake {
@@ -41,7 +40,7 @@ async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, Jo
     if size + recipients <= INLINE_CONVERSION {
         return Ok(prepare(submission));
     }
-    let _turn = if size <= LARGE_MESSAGE { CONVERSIONS.acquire().await.ok() } else { None };
+    let _permit = if size <= LARGE_MESSAGE { CONVERSIONS.acquire().await.ok() } else { None };
     tokio::task::spawn_blocking(move || prepare(submission)).await
 }
 

@@ -6,8 +6,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::streams;
 use crate::config::{LogFormat, LogLevel};
+use crate::process::streams;
 
 /// The formatter writes each event in one call.
 struct Log;

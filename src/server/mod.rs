@@ -1,12 +1,10 @@
 //! The running relay: wires the parts together, reloads on SIGHUP and shuts down on SIGTERM.
 
-pub mod descriptors;
 mod destination;
 pub mod front;
 mod intake;
 pub mod logging;
 pub mod sighup;
-pub mod streams;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,17 +21,18 @@ use crate::bird::{Account, Client};
 use crate::clock::system_wall_clock;
 use crate::cluster::Cluster;
 use crate::config::{Config, Listener, Secret};
+use crate::process::{descriptors, streams};
 use crate::relay::Relay;
 use crate::sandbox::{Sandbox, Settings};
 use crate::spool::{self, Directory, Disk, Purpose};
 use front::Front;
 use intake::Intake;
 
-const CHORES: Duration = Duration::from_millis(500);
+const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a shutdown waits for Bird. A request that is cut off goes again under its key.
-const GRACE: Duration = Duration::from_secs(20);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 /// How long a start waits for a command that has the spool open.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const SANDBOX_QUOTA: u64 = 5;
 const SANDBOX_WINDOW: u64 = 30;
 
@@ -74,14 +73,14 @@ pub fn is_in_use(error: &anyhow::Error) -> bool {
 }
 
 /// A `status` from cron must not make a restart fail. A relay that answers is not waited for.
-async fn open_in_turn(
+async fn open_when_free(
     config: &Arc<Config>,
     path: &Path,
     purpose: Purpose,
 ) -> anyhow::Result<Arc<Relay>> {
     let began = std::time::Instant::now();
     let worth_waiting =
-        || began.elapsed() < LOCK_PATIENCE && matches!(admin::control::connect(path), Ok(None));
+        || began.elapsed() < LOCK_TIMEOUT && matches!(admin::control::connect(path), Ok(None));
     loop {
         match open(config.clone(), path, purpose) {
             Err(error) if is_in_use(&error) && worth_waiting() => {
@@ -99,7 +98,7 @@ fn account(config: &Config) -> anyhow::Result<Account> {
     )
 }
 
-async fn embed_sandbox() -> anyhow::Result<(Sandbox, Account)> {
+async fn start_sandbox() -> anyhow::Result<(Sandbox, Account)> {
     let socket = TcpListener::bind("127.0.0.1:0").await?;
     let base_url = format!("http://{}", socket.local_addr()?).parse()?;
     let settings = Settings {
@@ -113,7 +112,7 @@ async fn embed_sandbox() -> anyhow::Result<(Sandbox, Account)> {
     Ok((sandbox, Account { key: Secret("bk_us1_sandbox".into()), base_url }))
 }
 
-fn welcome(front: &Front, page: Option<std::net::SocketAddr>) -> String {
+fn sandbox_welcome(front: &Front, page: Option<std::net::SocketAddr>) -> String {
     let mut text = format!(
         "Sandbox: nothing leaves this machine. The quota is {SANDBOX_QUOTA} messages in \
          {SANDBOX_WINDOW} seconds; send more to see a 452.\n"
@@ -148,11 +147,11 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     let (sandbox, account) = match purpose {
         Purpose::Bird => (None, account(&config)?),
         Purpose::Sandbox => {
-            embed_sandbox().await.map(|(sandbox, account)| (Some(sandbox), account))?
+            start_sandbox().await.map(|(sandbox, account)| (Some(sandbox), account))?
         }
     };
     let client = Client::new(&account, config.api.timeout)?;
-    let relay = open_in_turn(&config, &path, purpose).await?;
+    let relay = open_when_free(&config, &path, purpose).await?;
     let (pending, messages) = relay
         .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
     let api = account.base_url.host_str();
@@ -169,7 +168,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     let admin = admin::start(parts).await?;
 
     let writer = relay.spawn_writer()?;
-    tokio::spawn(relay.clone().keep_time(CHORES));
+    tokio::spawn(relay.clone().keep_time(CHORE_INTERVAL));
     let port = front.addresses().first().map_or(0, |address| address.port());
     let cluster = match config.cluster.as_ref().filter(|_| purpose == Purpose::Bird) {
         Some(settings) => Some(Cluster::join(relay.clone(), settings, port).await?),
@@ -180,14 +179,14 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
-        streams::STDOUT.print(welcome(&front, admin.http_address()));
+        streams::STDOUT.print(sandbox_welcome(&front, admin.http_address()));
     }
 
     loop {
         tokio::select! {
             _ = hang_up.recv() => match reload(&relay, &front, &path, purpose) {
                 Ok(()) => {
-                    let changes = restart_for(&config, &relay.config.load());
+                    let changes = changes_needing_restart(&config, &relay.config.load());
                     admin.reloaded(changes.clone());
                     changes.iter().for_each(|change| warn!(change, "this needs a restart"));
                     info!("configuration reloaded");
@@ -208,7 +207,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     admin.stopping();
     let finishing = async {
         front.shutdown().await;
-        if tokio::time::timeout(GRACE, relay.finish_attempts()).await.is_err() {
+        if tokio::time::timeout(SHUTDOWN_GRACE, relay.finish_attempts()).await.is_err() {
             warn!("Bird has not answered every request; those go again at the next start");
         }
     };
@@ -258,7 +257,7 @@ fn reload(relay: &Arc<Relay>, front: &Front, spool: &Path, purpose: Purpose) -> 
 }
 
 /// What `loaded` asks for that a relay which started with `started` cannot change while it runs.
-fn restart_for(started: &Config, loaded: &Config) -> Vec<String> {
+fn changes_needing_restart(started: &Config, loaded: &Config) -> Vec<String> {
     let mut changes = Vec::new();
     let mut bound = Vec::from_iter(started.listener.iter().map(|listener| listener.address));
     for Listener { address, .. } in &loaded.listener {

@@ -5,7 +5,7 @@ use std::mem;
 use super::line::{Line, Lines, MAX_LINE};
 use super::sasl::{Credentials, Exchange, Step};
 use super::{Command, Decoder, Reply, code};
-use crate::convert::Envelope;
+use crate::mail::Envelope;
 
 /// Refused RCPTs that do not count as errors: a long list with bad addresses, or one pipelined
 /// behind a refused MAIL, is not abuse.

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::id::{Flow, IdempotencyKey, Key, Principal, QueueId};
 use super::receipt::Fingerprint;
-use crate::bird::wire::{self, Metadata, Recipient};
+use crate::bird::wire::{self, Metadata};
 use crate::clock::{Moment, Stamp};
+use crate::mail::Recipient;
 
 /// All that never changes about a message, but for its content. Lies in a segment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

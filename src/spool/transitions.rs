@@ -5,8 +5,9 @@ use super::id::{Flow, Key, Principal, QueueId};
 use super::receipt::{Fate, Fingerprint, Known};
 use super::record::{Cause, Ending, Failure, Finished, Manifest, Note, Place, Record};
 use super::{FINISHED, RECORD, Result, Spool, encode, keyed};
-use crate::bird::wire::{self, Recipient};
+use crate::bird::wire;
 use crate::clock::Stamp;
+use crate::mail::Recipient;
 
 pub struct NewMessage {
     pub user: Option<String>,
@@ -16,7 +17,7 @@ pub struct NewMessage {
     pub message_id: Option<String>,
     pub recipients: Vec<Recipient>,
     pub headers: Vec<(String, String)>,
-    /// A serialised [`wire::Content`].
+    /// A serialised [`Content`](crate::convert::Content).
     pub content: Vec<u8>,
     pub fingerprint: Option<Fingerprint>,
     pub notice: bool,

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{BINARY, Mail, Redis, Relay, Sandbox};
-use crate::support::{command, eventually, free_port, run, user};
+use crate::support::{
+    BINARY, Mail, Redis, Relay, Sandbox, command, eventually, free_port, run, user,
+};
 use crate::*;
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use bird_relay::convert::{Envelope, Identity, MailRules, Rules, convert};
+use bird_relay::convert::{Identity, MailRules, Rules, convert};
+use bird_relay::mail::Envelope;
 
 use crate::submission::{HEADER, converted, file, multipart, part, rules};
 

@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use bird_relay::bird::wire::{self, Metadata};
-use bird_relay::convert::{Converted, Envelope, MailRules, convert};
+use bird_relay::convert::{Converted, MailRules, convert};
+use bird_relay::mail::Envelope;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

@@ -3,7 +3,8 @@
 use std::process::{Command, Output};
 
 use base64::Engine;
-use bird_relay::convert::{Converted, Envelope, MailRules, Rejection, Rules, convert};
+use bird_relay::convert::{Converted, MailRules, Rejection, Rules, convert};
+use bird_relay::mail::Envelope;
 use serde_json::Value;
 
 use crate::contract::{self, list};

@@ -51,7 +51,7 @@ pub struct Mood {
     /// Each with its chance.
     pub mishaps: Vec<(Mishap, f64)>,
     /// Always befalls a request whose body has this text. `{"messages"` stands for every batch.
-    pub cursed: Option<(&'static str, Mishap)>,
+    pub poisoned: Option<(&'static str, Mishap)>,
     /// The longest trip in each direction.
     pub latency: Duration,
     pub slow: Option<Duration>,
@@ -139,9 +139,9 @@ impl Bird {
     }
 
     async fn exchange(self, endpoint: Endpoint, key: String, body: Vec<u8>) -> Response {
-        let cursed = self.state().mood.cursed;
-        let cursed = cursed.filter(|(text, _)| String::from_utf8_lossy(&body).contains(text));
-        let mishap = cursed.map(|(_, mishap)| mishap).or_else(|| self.state().mishap());
+        let poisoned = self.state().mood.poisoned;
+        let poisoned = poisoned.filter(|(text, _)| String::from_utf8_lossy(&body).contains(text));
+        let mishap = poisoned.map(|(_, mishap)| mishap).or_else(|| self.state().mishap());
         self.trip().await;
         let response = self.state().serve(endpoint, key, body, mishap, self.now());
         self.trip().await;

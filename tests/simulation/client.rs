@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bird_relay::admission::{self, Verdict};
 use bird_relay::config::{Config, OnExhausted};
-use bird_relay::convert::{Envelope, convert};
+use bird_relay::convert::convert;
+use bird_relay::mail::Envelope;
 use bird_relay::spool::NewMessage;
 use tokio::time::sleep;
 

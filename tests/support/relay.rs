@@ -10,8 +10,10 @@ use tempfile::TempDir;
 use toml::{Table, Value};
 
 use super::process::DIES_WITH_PARENT;
-use super::{BINARY, Finished, KEY, Mail, Process, Reply, Sandbox, Smtp};
-use super::{command, eventually, http, run, run_with_input};
+use super::{
+    BINARY, Finished, KEY, Mail, Process, Reply, Sandbox, Smtp, command, eventually, http, run,
+    run_with_input,
+};
 
 const BOUND_CONFIG: &str = "bound.toml";
 

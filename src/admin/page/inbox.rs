@@ -14,8 +14,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::{Captures, Regex};
 
 use super::{age, cell, document, foreign};
-use crate::admin::http::Site;
-use crate::admin::words::{counted, printable};
+use crate::admin::format::{counted, printable};
+use crate::admin::http_state::HttpState;
 use crate::sandbox::{Address, Mail, Received, Sandbox};
 
 const ROWS: usize = 50;
@@ -27,8 +27,8 @@ const INLINED_BYTES: usize = 32 << 20;
 type Missing = (StatusCode, &'static str);
 const MISSING: Missing = (StatusCode::NOT_FOUND, "The sandbox's inbox does not have this.\n");
 
-fn find(site: &Site, id: &str) -> Result<Arc<Received>, Missing> {
-    site.sandbox.iter().flat_map(Sandbox::inbox).find(|message| message.id == id).ok_or(MISSING)
+fn find(http: &HttpState, id: &str) -> Result<Arc<Received>, Missing> {
+    http.sandbox.iter().flat_map(Sandbox::inbox).find(|message| message.id == id).ok_or(MISSING)
 }
 
 fn mailboxes<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> String {
@@ -64,10 +64,10 @@ pub fn list(sandbox: &Sandbox) -> Markup {
 }
 
 pub async fn show(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     Path(id): Path<String>,
 ) -> Result<Html<String>, Missing> {
-    let message = find(&site, &id)?;
+    let message = find(&http, &id)?;
     let (mail, here) = (&message.mail, format!("/inbox/{}", message.id));
     let tags = mail.tags.iter().map(|(name, value)| format!("{name}={value}"));
     let facts = [
@@ -114,10 +114,10 @@ pub async fn show(
 }
 
 pub async fn html_part(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     Path(id): Path<String>,
 ) -> Result<Response, Missing> {
-    let message = find(&site, &id)?;
+    let message = find(&http, &id)?;
     let html = with_images(message.mail.html.as_ref().ok_or(MISSING)?, &message.mail);
     // The header holds even when this is opened outside its frame.
     let policy = format!(
@@ -145,19 +145,19 @@ fn with_images(html: &str, mail: &Mail) -> String {
 }
 
 pub async fn request(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     Path(id): Path<String>,
 ) -> Result<Response, Missing> {
-    let json = find(&site, &id)?.request.get().to_owned();
+    let json = find(&http, &id)?.request.get().to_owned();
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 /// Always a download, whatever type the sender gave it.
 pub async fn attachment(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     Path((id, index)): Path<(String, usize)>,
 ) -> Result<Response, Missing> {
-    let message = find(&site, &id)?;
+    let message = find(&http, &id)?;
     let file = message.mail.attachments.get(index).ok_or(MISSING)?;
     let name = utf8_percent_encode(&file.filename, NON_ALPHANUMERIC);
     let disposition = [(CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}"))];

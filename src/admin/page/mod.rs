@@ -11,13 +11,13 @@ use axum::Router;
 use axum::routing::get;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::http::Site;
-use super::words::printable;
+use super::format::printable;
+use super::http_state::HttpState;
 
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'\
                     %3E%3Cpath d='M1 8 15 1 11 15 7 10z' fill='%232563c9'/%3E%3C/svg%3E";
 
-pub fn routes() -> Router<Arc<Site>> {
+pub fn routes() -> Router<Arc<HttpState>> {
     Router::new()
         .route("/", get(overview::show))
         .route("/inbox/{id}", get(inbox::show))
@@ -69,5 +69,5 @@ fn advice(text: &str) -> Markup {
 
 fn age(since: jiff::Timestamp) -> String {
     let seconds = jiff::Timestamp::now().as_second() - since.as_second();
-    super::words::span(seconds.max(0).unsigned_abs())
+    super::format::span(seconds.max(0).unsigned_abs())
 }

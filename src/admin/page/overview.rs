@@ -9,23 +9,23 @@ use maud::{Markup, html};
 
 use super::{advice, age, cell, document, foreign, inbox, plot};
 use crate::admin::entry::Entry;
-use crate::admin::http::Site;
-use crate::admin::queue::glimpse;
+use crate::admin::format::{counted, figure, span};
+use crate::admin::http_state::HttpState;
+use crate::admin::queue::preview;
 use crate::admin::status::{Cluster, Status};
-use crate::admin::words::{counted, figure, span};
 
 const ROWS: usize = 10;
 const REFRESH_SECONDS: u64 = 5;
 
-pub async fn show(State(site): State<Arc<Site>>, RawQuery(query): RawQuery) -> Response {
+pub async fn show(State(http): State<Arc<HttpState>>, RawQuery(query): RawQuery) -> Response {
     let live = query.as_deref() != Some("still");
-    site.answer(move |site| render(site, live).map(Html)).await
+    http.answer(move |http| render(http, live).map(Html)).await
 }
 
-fn render(site: &Site, live: bool) -> anyhow::Result<String> {
-    let status = site.desk.status()?;
-    let [pending, stuck] = glimpse(&site.desk.relay, ROWS)?;
-    let mut trend = site.trend.lock().clone();
+fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
+    let status = http.control.status()?;
+    let [pending, stuck] = preview(&http.control.relay, ROWS)?;
+    let mut trend = http.trend.lock().clone();
     trend.note(&status);
     let (queue, activity) = (&status.queue, status.activity());
     let aside = html! {
@@ -38,13 +38,13 @@ fn render(site: &Site, live: bool) -> anyhow::Result<String> {
     };
     let body = html! {
         @for concern in status.concerns() {
-            p.banner.grave[concern.grave] role="status" {
+            p.banner.is_blocking[concern.is_blocking] role="status" {
                 strong { (foreign(&concern.what)) } " " (advice(&concern.advice))
             }
         }
         (figures(&status))
         @if let Some(hint) = status.batching_advice() { p.banner.hint { (advice(&hint)) } }
-        @if let Some(sandbox) = &site.sandbox { (inbox::list(sandbox)) }
+        @if let Some(sandbox) = &http.sandbox { (inbox::list(sandbox)) }
         (plot::plots(&trend, &status))
         @if let Some(cluster) = &status.cluster { (peers(cluster)) }
         @if !stuck.is_empty() {

@@ -3,9 +3,9 @@
 use maud::{Markup, html};
 
 use super::foreign;
+use crate::admin::format::{figure, span};
 use crate::admin::status::Status;
 use crate::admin::trend::{HOUR, SLOT_SECONDS, Slot, Trend};
-use crate::admin::words::{figure, span};
 
 /// A relay that has just started shows minutes, not an hour that is mostly blank.
 const SPANS: [u64; 4] = [300, 900, 1800, HOUR];

@@ -1,8 +1,9 @@
 //! Checks the key, the domains that it may send from, and Redis.
 
-use super::{GIVE_ACCESS, Report};
-use crate::admin::words::counted;
+use super::findings::{GIVE_ACCESS, Report};
+use crate::admin::format::counted;
 use crate::bird::{Account, Client, Domain, ReadError};
+use crate::cli::permission;
 use crate::config::Config;
 
 pub async fn check(config: &Config, offline: bool, report: &mut Report) {
@@ -14,10 +15,8 @@ pub async fn check(config: &Config, offline: bool, report: &mut Report) {
         }
         Ok(Some(account)) => ask_bird(config, &account, report).await,
         Ok(None) => report.fail("key", "there is no API key", GIVE_KEY),
-        Err(error) => match error.downcast_ref().map(std::io::Error::kind) {
-            Some(std::io::ErrorKind::PermissionDenied) => report.fail("key", error, GIVE_ACCESS),
-            _ => report.fail("key", error, GIVE_KEY),
-        },
+        Err(error) if permission::is_denied(&error) => report.fail("key", error, GIVE_ACCESS),
+        Err(error) => report.fail("key", error, GIVE_KEY),
     }
     let Some(cluster) = config.cluster.as_ref().filter(|_| !offline) else { return };
     match crate::cluster::check(cluster).await {

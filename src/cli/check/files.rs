@@ -10,8 +10,9 @@ use rustix::fs::Access;
 use rustix::process::geteuid;
 use x509_parser::extensions::GeneralName;
 
-use super::Report;
-use crate::admin::words::span;
+use super::findings::{GIVE_ACCESS, Report};
+use crate::admin::format::span;
+use crate::cli::permission;
 use crate::config::{Config, Listener, Tls};
 use crate::server::{front::load_certificate, spool_path};
 use crate::spool::{Directory, Purpose};
@@ -37,9 +38,10 @@ fn certificate(place: &str, listener: &Listener, report: &mut Report) {
     let chain = match load_certificate(listener) {
         Ok(certified) => certified.map(|certified| certified.cert).unwrap_or_default(),
         Err(error) => {
-            let advice = match error.downcast_ref().map(std::io::Error::kind) {
-                Some(std::io::ErrorKind::PermissionDenied) => super::GIVE_ACCESS,
-                _ => "Name a PEM chain, leaf first, and the key that belongs to it.",
+            let advice = if permission::is_denied(&error) {
+                GIVE_ACCESS
+            } else {
+                "Name a PEM chain, leaf first, and the key that belongs to it."
             };
             return report.fail(SUBJECT, format_args!("{place}: {error:#}"), advice);
         }

@@ -2,19 +2,16 @@
 
 mod account;
 mod files;
+mod findings;
 mod ports;
 
-use std::fmt::Display;
 use std::process::ExitCode;
 
-use serde::Serialize;
-
+use self::findings::{Finding, Level, Report};
 use super::output::Out;
-use crate::admin::words::counted;
+use crate::admin::format::counted;
+use crate::cli::global::Global;
 use crate::config::Config;
-
-const GIVE_ACCESS: &str = "Give the relay's user read access to the file and the folders above \
-                           it, and run this as that user.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,60 +23,7 @@ pub struct Args {
     offline: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    Warning,
-    Error,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    level: Level,
-    subject: &'static str,
-    message: String,
-    /// Every complaint has one.
-    advice: Option<String>,
-}
-
-#[derive(Default, Serialize)]
-struct Report {
-    ok: bool,
-    findings: Vec<Finding>,
-    /// Absent if they could not be read.
-    verified_domains: Option<Vec<String>>,
-}
-
-impl Report {
-    fn add(
-        &mut self,
-        level: Level,
-        subject: &'static str,
-        message: String,
-        advice: Option<String>,
-    ) {
-        self.findings.push(Finding { level, subject, message, advice });
-    }
-
-    fn ok(&mut self, subject: &'static str, message: impl Display) {
-        self.add(Level::Ok, subject, message.to_string(), None);
-    }
-
-    fn warn(&mut self, subject: &'static str, message: impl Display, advice: impl Display) {
-        self.add(Level::Warning, subject, format!("{message:#}"), Some(advice.to_string()));
-    }
-
-    fn fail(&mut self, subject: &'static str, message: impl Display, advice: impl Display) {
-        self.add(Level::Error, subject, format!("{message:#}"), Some(advice.to_string()));
-    }
-
-    fn count(&self, level: Level) -> u64 {
-        self.findings.iter().filter(|finding| finding.level == level).count() as u64
-    }
-}
-
-pub fn run(global: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let mut report = Report::default();
     match global.load(args.sandbox) {
         Ok((config, purpose)) => {

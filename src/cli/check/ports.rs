@@ -3,7 +3,7 @@
 
 use std::io::ErrorKind;
 
-use super::Report;
+use super::findings::Report;
 use crate::admin::control;
 use crate::config::Config;
 use crate::server::{front, spool_path};

@@ -7,11 +7,11 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::Session;
-use crate::admin::control::Question;
+use crate::admin::control::ControlRequest;
 use crate::admin::filter::Filter;
+use crate::admin::format::{counted, figure};
 use crate::admin::queue::{Action, Changed};
 use crate::admin::status::{Pause, Status};
-use crate::admin::words::{counted, figure};
 use crate::cli::output::{Exit, Out, remark};
 use crate::spool::QueueId;
 
@@ -48,8 +48,8 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
             total.busy += page.busy;
             Ok(())
         };
-        let question = |cursor| Question::Change(action, filter.clone(), cursor);
-        let walked = session.walk(Some(doing), question, add);
+        let request = |cursor| ControlRequest::Change(action, filter.clone(), cursor);
+        let walked = session.walk(Some(doing), request, add);
         let so_far = counted(total.changed - only_waiting(&total), "request");
         walked.with_context(|| format!("{done} at least {so_far}"))?;
         if let Some(id) = id.filter(|_| total.changed + total.busy == before) {
@@ -107,15 +107,15 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
     }
     if action == Action::Retry && changed > 0 {
         // The retry is done, even if the relay has stopped since.
-        let status = session.status(&Question::Status).ok();
-        lines.extend(status.as_ref().and_then(hindrance));
+        let status = session.status(&ControlRequest::Status).ok();
+        lines.extend(status.as_ref().and_then(why_not_sending));
     }
     lines.iter().try_for_each(|line| session.out.line(line))?;
     session.out.end(exit)
 }
 
 /// Why nothing will be sent until the operator does something more.
-fn hindrance(status: &Status) -> Option<String> {
+fn why_not_sending(status: &Status) -> Option<String> {
     if status.drain.cause == Some(Pause::Operator) {
         Some(format!("The drain is paused until {}.", status.command("queue resume")))
     } else {
@@ -124,11 +124,11 @@ fn hindrance(status: &Status) -> Option<String> {
     }
 }
 
-pub fn steer(mut session: Session, question: Question) -> anyhow::Result<ExitCode> {
-    let status = session.status(&question)?;
+pub fn pause_or_flush(mut session: Session, request: ControlRequest) -> anyhow::Result<ExitCode> {
+    let status = session.status(&request)?;
     let pending = counted(status.queue.pending, "request");
-    let (line, exit) = match (question, hindrance(&status)) {
-        (Question::Pause, _) => {
+    let (line, exit) = match (request, why_not_sending(&status)) {
+        (ControlRequest::Pause, _) => {
             let under_way = match status.queue.sending {
                 0 => String::new(),
                 count => format!(" {} under way will finish.", counted(count, "request")),
@@ -136,9 +136,11 @@ pub fn steer(mut session: Session, question: Question) -> anyhow::Result<ExitCod
             let resume = status.command("queue resume");
             (format!("Paused. Mail is taken and kept until {resume}.{under_way}"), Exit::Done)
         }
-        (Question::Resume, Some(hindrance)) => (format!("Resumed. {hindrance}"), Exit::Done),
-        (Question::Resume, None) => (format!("Resumed, with {pending} to send."), Exit::Done),
-        (_, Some(hindrance)) => (hindrance, Exit::NotNow),
+        (ControlRequest::Resume, Some(why_not_sending)) => {
+            (format!("Resumed. {why_not_sending}"), Exit::Done)
+        }
+        (ControlRequest::Resume, None) => (format!("Resumed, with {pending} to send."), Exit::Done),
+        (_, Some(why_not_sending)) => (why_not_sending, Exit::NotNow),
         (_, None) => (format!("Trying now, within the quota: {pending} to send."), Exit::Done),
     };
     if session.json { session.out.json(&status) } else { session.out.line(line) }?;

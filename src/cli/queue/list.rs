@@ -6,10 +6,10 @@ use console::{Alignment, Term, pad_str, truncate_str};
 use rustix::fs::FileType;
 
 use super::Session;
-use crate::admin::control::Question;
+use crate::admin::control::ControlRequest;
 use crate::admin::entry::Entry;
 use crate::admin::filter::Filter;
-use crate::admin::words::{counted, printable, span};
+use crate::admin::format::{counted, printable, span};
 use crate::cli::output::{Exit, Out};
 
 const GAP: usize = 2;
@@ -20,14 +20,14 @@ const ADDRESS: usize = 24;
 
 pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
     let sources = [
-        filter.names_state(true).then_some(Question::History as fn(_, _) -> _),
-        (filter.state.is_empty() || filter.names_state(false)).then_some(Question::List),
+        filter.names_state(true).then_some(ControlRequest::History as fn(_, _) -> _),
+        (filter.state.is_empty() || filter.names_state(false)).then_some(ControlRequest::List),
     ];
     // A bar would scribble over a pager.
     let stdout = rustix::fs::fstat(std::io::stdout()).map(|it| FileType::from_raw_mode(it.st_mode));
     let doing = (stdout != Ok(FileType::Fifo)).then_some("listing");
     let (table, json, mut listed) = (Table::new(), session.json, 0);
-    for question in sources.into_iter().flatten() {
+    for request in sources.into_iter().flatten() {
         let print = |out: &mut Out, entries: Vec<Entry>| {
             for entry in entries {
                 if json {
@@ -40,7 +40,7 @@ pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
             }
             out.flush()
         };
-        session.walk(doing, |cursor| question(filter.clone(), cursor), print)?;
+        session.walk(doing, |cursor| request(filter.clone(), cursor), print)?;
     }
     let mut out = session.out;
     match (json, listed) {

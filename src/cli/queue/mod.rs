@@ -9,19 +9,21 @@ use std::process::ExitCode;
 
 use serde::de::DeserializeOwned;
 
+use super::control_client::ControlClient;
 use super::output::{Out, Progress};
-use super::reach::{Reach, Which};
-use crate::admin::control::Question;
+use super::target::SpoolChoice;
+use crate::admin::control::ControlRequest;
 use crate::admin::entry::Entry;
 use crate::admin::filter::Filter;
 use crate::admin::queue::{Action, Cursor, Page};
 use crate::admin::status::Status;
+use crate::cli::global::Global;
 use crate::spool::QueueId;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    spool: SpoolChoice,
     #[command(subcommand)]
     command: Command,
 }
@@ -71,10 +73,10 @@ fn queue_id(text: &str) -> Result<QueueId, &'static str> {
     id.map_err(|_| "a queue id has 26 letters and digits; `queue show MESSAGE-ID` finds it")
 }
 
-pub fn run(global: &super::Global, Args { which, command }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(global: &Global, Args { spool, command }: Args) -> anyhow::Result<ExitCode> {
     let session = || {
-        let reach = Reach::open(global, &which)?;
-        anyhow::Ok(Session { reach, out: Out::new(), json: global.json, global })
+        let client = ControlClient::open(global, &spool)?;
+        anyhow::Ok(Session { client, out: Out::new(), json: global.json, global })
     };
     match command {
         Command::List(filter) => list::run(session()?, filter),
@@ -82,40 +84,40 @@ pub fn run(global: &super::Global, Args { which, command }: Args) -> anyhow::Res
         Command::Retry(chosen) => change::run(session()?, Action::Retry, chosen),
         Command::Delete(chosen) => change::run(session()?, Action::Delete, chosen),
         Command::Export { id } => show::export(session()?, id),
-        Command::Flush => change::steer(session()?, Question::Flush),
-        Command::Pause => change::steer(session()?, Question::Pause),
-        Command::Resume => change::steer(session()?, Question::Resume),
-        Command::Recover { force } => recover::run(global, &which, force),
+        Command::Flush => change::pause_or_flush(session()?, ControlRequest::Flush),
+        Command::Pause => change::pause_or_flush(session()?, ControlRequest::Pause),
+        Command::Resume => change::pause_or_flush(session()?, ControlRequest::Resume),
+        Command::Recover { force } => recover::run(global, &spool, force),
     }
 }
 
 /// `queue list`, with no filter.
-pub fn list_all(global: &super::Global) -> anyhow::Result<ExitCode> {
-    run(global, Args { which: Which::default(), command: Command::List(Filter::default()) })
+pub fn list_all(global: &Global) -> anyhow::Result<ExitCode> {
+    run(global, Args { spool: SpoolChoice::default(), command: Command::List(Filter::default()) })
 }
 
 struct Session<'a> {
-    reach: Reach,
+    client: ControlClient,
     out: Out,
     json: bool,
-    global: &'a super::Global,
+    global: &'a Global,
 }
 
 impl Session<'_> {
-    fn status(&mut self, question: &Question) -> anyhow::Result<Status> {
-        self.reach.status(question, self.global)
+    fn status(&mut self, request: &ControlRequest) -> anyhow::Result<Status> {
+        self.client.status(request, self.global)
     }
 
     /// Asks page after page, until the last or until nobody reads the output.
     fn walk<T: DeserializeOwned>(
         &mut self,
         doing: Option<&'static str>,
-        question: impl Fn(Option<Cursor>) -> Question,
+        request: impl Fn(Option<Cursor>) -> ControlRequest,
         mut each: impl FnMut(&mut Out, T) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let (mut cursor, mut progress) = (None, Progress::new());
         loop {
-            let Page { found, scanned, total, next } = self.reach.ask(&question(cursor))?;
+            let Page { found, scanned, total, next } = self.client.ask(&request(cursor))?;
             progress.bar.suspend(|| each(&mut self.out, found))?;
             doing.inspect(|doing| progress.advance(doing, scanned, total));
             cursor = next;
@@ -129,12 +131,12 @@ impl Session<'_> {
     fn find(&mut self, filter: &Filter) -> anyhow::Result<Vec<Entry>> {
         // In this order, a request that is sent meanwhile is seen twice rather than missed.
         let mut found = std::collections::BTreeMap::new();
-        for question in [Question::List, Question::History] {
+        for request in [ControlRequest::List, ControlRequest::History] {
             let keep = |_: &mut Out, entries: Vec<Entry>| {
                 found.extend(entries.into_iter().map(|each| ((each.id.clone(), each.part), each)));
                 Ok(())
             };
-            self.walk(Some("searching"), |cursor| question(filter.clone(), cursor), keep)?;
+            self.walk(Some("searching"), |cursor| request(filter.clone(), cursor), keep)?;
         }
         Ok(found.into_values().collect())
     }

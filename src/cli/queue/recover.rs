@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use crate::admin::words::counted;
+use crate::admin::format::counted;
+use crate::cli::global::Global;
 use crate::cli::output::{Exit, Out, Progress, remark};
-use crate::cli::reach::{Target, Which, cannot_open};
+use crate::cli::target::{SpoolChoice, Target, cannot_open};
 use crate::clock::system_wall_clock;
 use crate::server;
 use crate::spool::{self, Directory, Disk, Recovered};
 
-pub fn run(global: &crate::cli::Global, which: &Which, force: bool) -> anyhow::Result<ExitCode> {
-    let target = Target::find(global, which)?;
+pub fn run(global: &Global, spool: &SpoolChoice, force: bool) -> anyhow::Result<ExitCode> {
+    let target = Target::find(global, spool)?;
     if target.connect()?.is_some() {
         remark("a relay is running on this spool; stop it first");
         return Ok(Exit::NotNow.into());

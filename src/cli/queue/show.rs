@@ -7,11 +7,11 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 
 use super::Session;
-use crate::admin::control::Question;
+use crate::admin::control::ControlRequest;
 use crate::admin::entry::{Entry, State};
 use crate::admin::filter::Filter;
+use crate::admin::format::{counted, span};
 use crate::admin::status::Status;
-use crate::admin::words::{counted, span};
 use crate::cli::output::{Exit, Out, remark};
 use crate::spool::QueueId;
 
@@ -19,9 +19,9 @@ pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
     let id = super::queue_id(name).ok();
     let known_as = id.is_none().then(|| name.to_owned());
     let entries = session.find(&Filter { id, known_as, ..Filter::default() })?;
-    let status = session.status(&Question::Status)?;
-    let Session { mut out, json, reach, .. } = session;
-    drop(reach);
+    let status = session.status(&ControlRequest::Status)?;
+    let Session { mut out, json, client, .. } = session;
+    drop(client);
     if json {
         out.json(&entries)?;
     } else {
@@ -115,7 +115,8 @@ pub fn export(mut session: Session, id: QueueId) -> anyhow::Result<ExitCode> {
     let entries = session.find(&Filter { id: Some(id), ..Filter::default() })?;
     let mut exported = 0;
     for entry in entries.iter().filter(|entry| !entry.state.is_finished()) {
-        let request: Option<String> = session.reach.ask(&Question::Export(id, entry.part))?;
+        let request: Option<String> =
+            session.client.ask(&ControlRequest::Export(id, entry.part))?;
         let Some(request) = request else { continue };
         let out = &mut session.out;
         if exported > 0 || session.json {

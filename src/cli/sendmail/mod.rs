@@ -14,6 +14,7 @@ use clap::Parser;
 
 pub use self::flags::Flags;
 use self::message::Message;
+use crate::cli::global::Global;
 
 /// The words are parsed apart, since a mistake in them has an exit status of its own.
 #[derive(clap::Args)]
@@ -60,7 +61,7 @@ impl Status {
     }
 }
 
-pub fn run(global: &super::Global, Args { mut words }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(global: &Global, Args { mut words }: Args) -> anyhow::Result<ExitCode> {
     // clap has eaten a `--` that came first. Without it, a recipient could pass for a flag.
     if std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--") {
         words.insert(0, "--".into());
@@ -78,8 +79,7 @@ pub fn run(global: &super::Global, Args { mut words }: Args) -> anyhow::Result<E
             return Ok(ExitCode::from(if error.use_stderr() { Status::Usage as u8 } else { 0 }));
         }
     };
-    let global =
-        super::Global { config: flags.config.clone().or(global.config.clone()), ..*global };
+    let global = Global { config: flags.config.clone().or(global.config.clone()), ..*global };
     let done = match flags.mode.as_str() {
         "p" => super::queue::list_all(&global)
             .map_err(|error| Status::Unavailable.because(format!("{error:#}"))),
@@ -91,7 +91,7 @@ pub fn run(global: &super::Global, Args { mut words }: Args) -> anyhow::Result<E
     }))
 }
 
-fn send(global: &super::Global, flags: &Flags) -> Result<(), Failure> {
+fn send(global: &Global, flags: &Flags) -> Result<(), Failure> {
     let address = || relay::address(global.config.as_deref());
     match flags.mode.as_str() {
         "m" => {}

@@ -1,7 +1,7 @@
 //! Finds the running relay and speaks SMTP to it.
 
 use std::error::Error as _;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use lettre::transport::smtp::client::SmtpConnection;
 use lettre::transport::smtp::extension::ClientId;
 
 use super::{Failure, Status, complain};
-use crate::cli::lenient;
+use crate::cli::{lenient, permission};
 use crate::config::{Auth, Config, Listener, Tls};
 
 const OVERRIDE: &str = "BIRD_RELAY_SMTP";
@@ -27,10 +27,9 @@ pub fn address(config: Option<&Path>) -> Result<String, Failure> {
 }
 
 fn configured(loaded: anyhow::Result<Config>, file: Option<&Path>) -> Result<SocketAddr, Failure> {
-    let is_hidden = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
     let config = match loaded {
         Ok(config) => config,
-        Err(error) if error.downcast_ref().is_some_and(is_hidden) => Config::default(),
+        Err(error) if permission::is_denied(&error) => Config::default(),
         Err(error) => return despite(&error, file),
     };
     config.listener.iter().find_map(local_address).ok_or_else(|| {
@@ -178,8 +177,8 @@ mod tests {
     fn a_user_who_cannot_read_the_config_gets_the_default_listener() {
         let unreadable =
             |kind| Err(anyhow::Error::from(io::Error::from(kind)).context("cannot read"));
-        let address = configured(unreadable(ErrorKind::PermissionDenied), None).unwrap();
+        let address = configured(unreadable(io::ErrorKind::PermissionDenied), None).unwrap();
         assert_eq!(address.to_string(), "127.0.0.1:2525");
-        assert!(configured(unreadable(ErrorKind::NotFound), Some(Path::new(""))).is_err());
+        assert!(configured(unreadable(io::ErrorKind::NotFound), Some(Path::new(""))).is_err());
     }
 }

@@ -13,8 +13,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// The most of one message that stays in memory, and of all messages.
-const IN_MEMORY: usize = 256 * KIB;
+/// A message above this size waits in a file while it arrives.
+pub const LARGE_MESSAGE: usize = 256 * KIB;
+/// The most memory that all arriving messages may take together.
 const ALL_IN_MEMORY: usize = 24 * MIB;
 /// What is gathered for each write once a message has a file.
 const WRITE_SIZE: usize = 48 * KIB;
@@ -66,7 +67,7 @@ impl<'a> Body<'a> {
 
     /// Whether `tail` may stay in memory. If not, it must be spilled.
     pub fn fits(&mut self, store: &'a Store) -> bool {
-        if self.tail.len() > if self.file.is_some() { WRITE_SIZE } else { IN_MEMORY } {
+        if self.tail.len() > if self.file.is_some() { WRITE_SIZE } else { LARGE_MESSAGE } {
             return false;
         }
         let held = self.share.as_ref().map_or(0, SemaphorePermit::num_permits);

@@ -16,7 +16,8 @@ use super::logins::Login;
 use super::settings::Settings;
 use super::{Intake, Shared, Submission};
 use crate::config::{Auth, Tls, User};
-use crate::convert::{Envelope, resolve_recipient};
+use crate::convert::resolve_recipient;
+use crate::mail::Envelope;
 use crate::smtp::{Credentials, Offer, Policy, Reply, StartTls, code};
 
 /// Under the ten minutes that a client waits after its final dot (RFC 5321 4.5.3.2.6).

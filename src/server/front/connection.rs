@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use super::census::{Seat, SpareSocket};
 use super::client::Client;
+use super::limiter::{Permit, SpareSocket};
 use super::link::Link;
 use super::{Intake, Shared, proxy, tls};
 use crate::config::Tls;
-use crate::convert::Envelope;
+use crate::mail::Envelope;
 use crate::smtp::{Closed, Credentials, Event, Reply, Session, code};
 
 /// For a PROXY header or a TLS handshake, unless the idle limit is shorter.
@@ -49,7 +49,7 @@ pub async fn run<I: Intake>(
 ) {
     shared.counters.connections.fetch_add(1, Relaxed);
     let mut client = Client::new(&shared, &*intake, index, peer);
-    let Some((link, seat)) = admit(stream, spare, &mut client).await else { return };
+    let Some((link, permit)) = admit(stream, spare, &mut client).await else { return };
     let mut connection = Connection {
         link,
         client,
@@ -59,7 +59,7 @@ pub async fn run<I: Intake>(
         failed_logins: 0,
     };
     let Err(end) = connection.converse().await;
-    connection.close(end, seat).await;
+    connection.close(end, permit).await;
 }
 
 /// Learns the client's address, and applies the limits on connections.
@@ -67,11 +67,11 @@ async fn admit<'a, I: Intake>(
     stream: TcpStream,
     spare: SpareSocket,
     client: &mut Client<'a, I>,
-) -> Option<(Link, Seat<'a>)> {
+) -> Option<(Link, Permit<'a>)> {
     let (shared, settings) = (client.shared, client.settings.clone());
     let limits = &settings.config.limits;
-    let mut seat = match shared.census.enter(&settings.config) {
-        Ok(seat) => seat,
+    let mut permit = match shared.limiter.enter(&settings.config) {
+        Ok(permit) => permit,
         Err(max) => {
             client.hint(format_args!(
                 "connection refused: {max} are open, which is all that limits.max_connections \
@@ -103,7 +103,7 @@ async fn admit<'a, I: Intake>(
         Link::new(stream)
     };
     if let Some(max) = limits.connections_per_address(client.is_trusted())
-        && !seat.claim(client.address, max)
+        && !permit.claim(client.address, max)
     {
         client.hint(format_args!(
             "connection refused: this address has {max} open (limits.max_connections_per_address)"
@@ -111,7 +111,7 @@ async fn admit<'a, I: Intake>(
         let reply = code::CLIENT_OVER_LIMIT.reply("too many connections from your address");
         return refuse(link, &reply, client).await;
     }
-    Some((link, seat))
+    Some((link, permit))
 }
 
 /// A client of implicit TLS is told nothing: that would cost a handshake.
@@ -278,7 +278,7 @@ impl<'a, I: Intake> Connection<'a, I> {
         written.map_err(|_| End::Lost)
     }
 
-    async fn close(&mut self, end: End, seat: Seat<'a>) {
+    async fn close(&mut self, end: End, permit: Permit<'a>) {
         debug!(client = %self.client.address, ?end, "connection closed");
         self.client.drop_message();
         if self.session.passed_bare_lf_end() {
@@ -291,9 +291,9 @@ impl<'a, I: Intake> Connection<'a, I> {
             End::Lost => return,
             End::Closed(Closed::Quit) => {
                 // First, so that a client which reconnects at once finds its place free.
-                let spare = self.client.shared.census.try_spare_socket();
+                let spare = self.client.shared.limiter.try_spare_socket();
                 if spare.is_some() {
-                    drop(seat);
+                    drop(permit);
                 }
                 return self.link.close(&self.session.output, false).await;
             }

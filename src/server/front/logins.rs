@@ -9,7 +9,7 @@ use anyhow::anyhow;
 use blake3::Hash;
 use parking_lot::Mutex;
 
-use super::census::site;
+use super::limiter::client_network;
 use super::passwords::Passwords;
 use super::settings::Settings;
 use crate::config::User;
@@ -68,7 +68,7 @@ impl Logins {
         trusted: bool,
         settings: &Settings,
     ) -> Login {
-        let client = site(client).to_string();
+        let client = client_network(client).to_string();
         let address = self.digest(&[client.as_bytes()]);
         let pair = self.digest(&[client.as_bytes(), &credentials.name]);
         let turn = Turn::join(self, pair);

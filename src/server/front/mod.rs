@@ -1,10 +1,10 @@
 //! The SMTP listeners: sockets, TLS, logins and limits, up to the end of DATA.
 
 mod body;
-mod census;
 mod client;
 mod connection;
 mod hints;
+mod limiter;
 mod link;
 mod logins;
 mod passwords;
@@ -15,7 +15,6 @@ mod tls;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -26,10 +25,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::info;
 
+pub use self::body::LARGE_MESSAGE;
 use self::settings::Settings;
 pub use self::tls::load_certificate;
 use crate::config::{Config, Listener, User};
-use crate::convert::Envelope;
+use crate::mail::Envelope;
+use crate::process::Counters;
 use crate::smtp::Reply;
 
 /// How long a shutdown waits for the messages that are still being sent to us.
@@ -60,21 +61,12 @@ pub trait Intake: Send + Sync + 'static {
     fn submit(&self, submission: Submission) -> impl Future<Output = Reply> + Send;
 }
 
-/// Figures for the metrics. All but `open_sessions` only grow.
-#[derive(Debug, Default)]
-pub struct Counters {
-    pub open_sessions: AtomicU64,
-    pub connections: AtomicU64,
-    pub refused_connections: AtomicU64,
-    pub failed_logins: AtomicU64,
-}
-
 /// What the sessions of all listeners have in common.
 struct Shared {
     /// One for each bound socket.
     settings: Vec<ArcSwap<Settings>>,
     counters: Arc<Counters>,
-    census: census::Census,
+    limiter: limiter::ConnectionLimiter,
     logins: logins::Logins,
     bodies: body::Store,
     hints: hints::Hints,
@@ -109,7 +101,7 @@ impl Front {
         let counters = Arc::<Counters>::default();
         let shared = Shared {
             settings: settings.into_iter().map(ArcSwap::from_pointee).collect(),
-            census: census::Census::new(counters.clone(), &config),
+            limiter: limiter::ConnectionLimiter::new(counters.clone(), &config),
             counters,
             logins: logins::Logins::new()?,
             bodies: body::Store::new(scratch_dir),
@@ -179,7 +171,7 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 async fn accept<I: Intake>(socket: TcpListener, index: usize, shared: Arc<Shared>, intake: Arc<I>) {
-    let next = || async { (shared.census.spare_socket().await, socket.accept().await) };
+    let next = || async { (shared.limiter.spare_socket().await, socket.accept().await) };
     while let Some((spare, accepted)) = shared.stopping.run_until_cancelled(next()).await {
         match accepted {
             Ok((stream, peer)) => {

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use super::charset::Unlabelled;
+use super::content::Category;
 use super::header::{Header, has_prefix, is_listed};
 use super::{Changes, quoted};
-use crate::bird::wire::{Category, Field, Recipient};
+use crate::mail::{Field, Recipient};
 
 const MAX_HEADERS: usize = 25;
 const MAX_VALUE_CHARS: usize = 998;

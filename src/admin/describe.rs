@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 
 use super::forecast::ASSUMED_BATCHES;
+use super::format::{counted, figure, span};
 use super::status::{DroppedLines, Pause, Peer, Policy, Spool, Status};
 
 /// These four are the thresholds of config/alerts.yml.
@@ -10,40 +11,6 @@ const OLD_MAIL_SECONDS: u64 = 3600;
 const FILLING_PERCENT: u64 = 80;
 const FILLING_FLOORS: u64 = 4;
 const RECENT_DROP_SECONDS: u64 = 3600;
-
-/// The two largest units, as in `3h 20m`.
-pub fn span(seconds: u64) -> String {
-    let units = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)];
-    let first = units.iter().position(|(_, size)| seconds >= *size).unwrap_or(3);
-    let (name, size) = units[first];
-    match units.get(first + 1).map(|(name, smaller)| (name, seconds % size / smaller)) {
-        Some((smaller, rest @ 1..)) => format!("{}{name} {rest}{smaller}", seconds / size),
-        _ => format!("{}{name}", seconds / size),
-    }
-}
-
-/// With commas between the thousands.
-pub fn figure(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
-}
-
-pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", figure(number), if number == 1 { "" } else { "s" })
-}
-
-/// Whether `c` would steer a terminal, or reverse the text around it.
-pub fn steers(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out the characters that [`steers`] names, but for tabs.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers(c) && c != '\t' { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown
-}
 
 /// As a shell must be given it.
 fn shell_word(text: &str) -> String {
@@ -54,7 +21,7 @@ fn shell_word(text: &str) -> String {
 /// Something that needs the operator. Commands in `advice` stand between backticks.
 pub struct Concern {
     /// Mail is not moving.
-    pub grave: bool,
+    pub is_blocking: bool,
     pub what: String,
     pub advice: String,
 }
@@ -80,7 +47,8 @@ impl Status {
 
     pub fn concerns(&self) -> Vec<Concern> {
         let mut concerns = Vec::new();
-        let mut add = |grave, what, advice| concerns.push(Concern { grave, what, advice });
+        let mut add =
+            |is_blocking, what, advice| concerns.push(Concern { is_blocking, what, advice });
         if !self.running {
             let advice = format!("Start its service, or run {}.", self.command("serve"));
             add(true, "The relay is not running, so nothing is taken or sent.".into(), advice);

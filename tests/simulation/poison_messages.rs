@@ -1,4 +1,4 @@
-//! Answers that cling to one message or to one endpoint, while Bird is well for all else.
+//! Bird fails for one message or one endpoint, and works for everything else.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,19 +16,19 @@ use crate::pacing::{bulk, with_backlog};
 use crate::site::Site;
 use crate::{HOUR, MINUTE, in_virtual_time};
 
-const CURSED: &str = "cursed@mail.org";
+const POISONED: &str = "poison@mail.org";
 const ANY_BATCH: &str = r#"{"messages""#;
 
-/// `count` messages of one flow, of which those at `cursed` are to [`CURSED`].
+/// `count` messages of one flow, of which those at `poisoned` are to [`POISONED`].
 async fn site(
     batch: bool,
     count: u64,
-    cursed: &[usize],
-    curse: (&'static str, Mishap),
+    poisoned: &[usize],
+    poison: (&'static str, Mishap),
 ) -> Arc<Site> {
     let (rng, mut mails) = (&mut Rng::with_seed(1), bulk(count));
-    cursed.iter().for_each(|index| mails[*index].visible = vec![CURSED.into()]);
-    with_backlog(smallest_plan(rng, |mood| mood.cursed = Some(curse)), batch, mails, rng).await
+    poisoned.iter().for_each(|index| mails[*index].visible = vec![POISONED.into()]);
+    with_backlog(smallest_plan(rng, |mood| mood.poisoned = Some(poison)), batch, mails, rng).await
 }
 
 /// How many messages Bird has, none of them twice.
@@ -53,10 +53,10 @@ async fn trickle(site: &Site, span: Duration) -> usize {
 fn a_message_that_always_gets_the_same_answer_holds_up_no_other() {
     for mishap in [Mishap::Foreign(403), Mishap::Status(403, ""), Mishap::Status(500, "")] {
         in_virtual_time(async {
-            let site = site(false, 200, &[0, 1, 50], (CURSED, mishap)).await;
+            let site = site(false, 200, &[0, 1, 50], (POISONED, mishap)).await;
             sleep(26 * MINUTE).await;
             assert_eq!(arrived(&site), 197, "{mishap:?}");
-            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.poisoned = None;
             site.drained(HOUR).await;
             assert_eq!(arrived(&site), 200);
         });
@@ -79,7 +79,7 @@ fn a_batch_endpoint_that_fails_stops_no_single_send_and_holds_little_mail() {
 #[test]
 fn a_batch_that_one_item_spoils_with_a_500_is_broken_up_in_the_end() {
     in_virtual_time(async {
-        let site = site(true, 1000, &[500], (CURSED, Mishap::Status(500, ""))).await;
+        let site = site(true, 1000, &[500], (POISONED, Mishap::Status(500, ""))).await;
         let more = trickle(&site, 2 * HOUR).await;
         assert_eq!(arrived(&site), 900 + more);
         sleep(HOUR).await;
@@ -96,12 +96,12 @@ fn a_batch_that_one_item_spoils_with_a_500_is_broken_up_in_the_end() {
 fn a_proxys_refusal_does_not_settle_a_lost_reply() {
     for (batch, status) in [(false, 400), (false, 422), (true, 400), (true, 413)] {
         in_virtual_time(async {
-            let text = if batch { ANY_BATCH } else { CURSED };
+            let text = if batch { ANY_BATCH } else { POISONED };
             let site = site(batch, 300, &[20], (text, Mishap::Garbled)).await;
             sleep(5 * MINUTE).await;
-            site.bird.state().mood.cursed = Some((text, Mishap::Foreign(status)));
+            site.bird.state().mood.poisoned = Some((text, Mishap::Foreign(status)));
             sleep(HOUR).await;
-            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.poisoned = None;
             site.drained(HOUR).await;
             assert_eq!((arrived(&site), site.spooled().len()), (300, 0));
         });
@@ -111,7 +111,7 @@ fn a_proxys_refusal_does_not_settle_a_lost_reply() {
 #[test]
 fn a_lone_message_that_is_always_denied_does_not_shut_a_refusing_listener() {
     in_virtual_time(async {
-        let site = site(false, 1, &[0], (CURSED, Mishap::Status(403, ""))).await;
+        let site = site(false, 1, &[0], (POISONED, Mishap::Status(403, ""))).await;
         sleep(HOUR).await;
         let mut taken = Vec::new();
         for number in 0..60 {
@@ -130,8 +130,8 @@ fn a_message_that_is_always_denied_holds_up_no_open_batch() {
         let site = site(true, 100, &[], (ANY_BATCH, Mishap::Foreign(502))).await;
         sleep(20 * MINUTE).await;
         assert!(arrived(&site) < 100);
-        site.bird.state().mood.cursed = Some((CURSED, Mishap::Status(403, "")));
-        let mail = Mail { visible: vec![CURSED.into()], ..Mail::plain(1000, "app") };
+        site.bird.state().mood.poisoned = Some((POISONED, Mishap::Status(403, "")));
+        let mail = Mail { visible: vec![POISONED.into()], ..Mail::plain(1000, "app") };
         submit(&site, &mail, OnExhausted::Queue).await.unwrap();
         sleep(HOUR).await;
         assert_eq!(arrived(&site), 100);
@@ -144,7 +144,7 @@ fn a_proxy_that_refuses_everything_for_a_while_fails_no_mail() {
         in_virtual_time(async {
             let site = site(batch, 200, &[], ("subject", Mishap::Foreign(status))).await;
             sleep(HOUR).await;
-            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.poisoned = None;
             site.drained(HOUR).await;
             assert_eq!(arrived(&site), 200);
         });
@@ -154,7 +154,7 @@ fn a_proxy_that_refuses_everything_for_a_while_fails_no_mail() {
 #[test]
 fn a_proxy_that_refuses_one_message_holds_up_none_of_its_batch() {
     in_virtual_time(async {
-        let site = site(true, 100, &[50], (CURSED, Mishap::Foreign(400))).await;
+        let site = site(true, 100, &[50], (POISONED, Mishap::Foreign(400))).await;
         sleep(15 * MINUTE).await;
         assert_eq!(arrived(&site), 99);
     });
@@ -163,9 +163,9 @@ fn a_proxy_that_refuses_one_message_holds_up_none_of_its_batch() {
 #[test]
 fn a_long_outage_does_not_use_up_the_look_ups() {
     in_virtual_time(async {
-        let site = site(false, 1, &[0], (CURSED, Mishap::Garbled)).await;
+        let site = site(false, 1, &[0], (POISONED, Mishap::Garbled)).await;
         sleep(MINUTE).await;
-        site.bird.state().mood.cursed = None;
+        site.bird.state().mood.poisoned = None;
         site.bird.state().mood.mishaps = vec![(Mishap::Unreachable, 1.0)];
         sleep(6 * HOUR).await;
         site.bird.state().mood.mishaps.clear();
@@ -188,7 +188,7 @@ fn one_member_in_birds_list_does_not_vouch_for_its_batch() {
         site.bird.state().deliveries.push(earlier);
         site.kill();
         sleep(4 * HOUR).await;
-        site.bird.state().mood.cursed = None;
+        site.bird.state().mood.poisoned = None;
         site.restart();
         site.drained(HOUR).await;
         assert_eq!(arrived(&site), 100);
@@ -203,7 +203,7 @@ fn look_ups_that_fail_for_half_an_hour_stop_no_send_and_double_nothing() {
             sleep(5 * MINUTE).await;
             site.kill();
             sleep(4 * HOUR).await;
-            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.poisoned = None;
             site.bird.state().mood.reads_down = true;
             site.restart();
             sleep(30 * MINUTE).await;
@@ -218,11 +218,11 @@ fn look_ups_that_fail_for_half_an_hour_stop_no_send_and_double_nothing() {
 
 #[test]
 fn a_request_that_runs_past_its_lock_but_within_the_timeout_is_not_doubled() {
-    for (batch, text) in [(false, CURSED), (true, ANY_BATCH)] {
+    for (batch, text) in [(false, POISONED), (true, ANY_BATCH)] {
         in_virtual_time(async {
             let rng = &mut Rng::with_seed(1);
             let bird = smallest_plan(rng, |mood| {
-                (mood.cursed, mood.slow) = (Some((text, Mishap::Slow)), Some(MINUTE * 11 / 12));
+                (mood.poisoned, mood.slow) = (Some((text, Mishap::Slow)), Some(MINUTE * 11 / 12));
                 mood.no_reads = true;
             });
             let mut config = Config::default();
@@ -230,11 +230,11 @@ fn a_request_that_runs_past_its_lock_but_within_the_timeout_is_not_doubled() {
             config.api.verdict_wait = Duration::ZERO;
             let site = Site::start(bird, config, rng.fork());
             for mut mail in bulk(100) {
-                mail.visible = vec![CURSED.into()];
+                mail.visible = vec![POISONED.into()];
                 submit(&site, &mail, OnExhausted::Queue).await.unwrap();
             }
             sleep(10 * MINUTE).await;
-            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.poisoned = None;
             site.drained(HOUR).await;
             assert_eq!(arrived(&site), 100);
         });
@@ -245,7 +245,7 @@ fn a_request_that_runs_past_its_lock_but_within_the_timeout_is_not_doubled() {
 fn postponed_mail_spends_a_tenth_of_the_quota_and_all_goes_when_bird_takes_it() {
     for (batch, mishap) in [(false, Mishap::NoPool), (true, Mishap::NoPool), (true, Mishap::Cap)] {
         in_virtual_time(async {
-            let site = site(batch, 2000, &Vec::from_iter(0..2000), (CURSED, mishap)).await;
+            let site = site(batch, 2000, &Vec::from_iter(0..2000), (POISONED, mishap)).await;
             sleep(5 * HOUR).await;
             site.restart();
             sleep(5 * MINUTE).await;
@@ -261,7 +261,7 @@ fn postponed_mail_spends_a_tenth_of_the_quota_and_all_goes_when_bird_takes_it() 
             assert_eq!((arrived(&site), after[1]), (300, before[1]));
             let retries = after[0] - before[0] - 300;
             assert!((30..=62).contains(&retries), "{retries}");
-            site.bird.state().mood.cursed = None;
+            site.bird.state().mood.poisoned = None;
             site.drained(4 * HOUR).await;
             assert_eq!(arrived(&site), 2300);
         });

@@ -1,4 +1,4 @@
-//! The text of header fields: encoded words (RFC 2047), and keeping a value on one line.
+//! Decodes the encoded words of RFC 2047, which carry non-ASCII text in header fields.
 //!
 //! mail-parser decodes each word alone, which breaks the characters that JavaMail and .NET cut
 //! between two words, so adjacent words are joined here first.
@@ -78,19 +78,4 @@ pub fn decode(text: &str) -> String {
         }
     }
     decoded
-}
-
-/// Trims, and puts a space for each run of line breaks and other control characters.
-pub fn one_line(text: &str) -> String {
-    let breaks = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    let text = text.trim_matches(|c: char| breaks(c) || c.is_whitespace());
-    text.split(breaks).filter(|run| !run.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
-/// The first `chars` characters.
-pub fn cut(text: &str, chars: usize) -> &str {
-    if text.len() <= chars {
-        return text;
-    }
-    text.char_indices().nth(chars).map_or(text, |(at, _)| &text[..at])
 }

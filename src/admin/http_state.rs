@@ -1,0 +1,44 @@
+//! What the handlers of the HTTP port share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+
+use super::control::ControlService;
+use super::trend::Trend;
+use crate::process::Counters;
+use crate::sandbox::Sandbox;
+
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Starting,
+    Ready,
+    Stopping,
+}
+
+pub struct HttpState {
+    pub address: SocketAddr,
+    pub control: Arc<ControlService>,
+    pub counters: Arc<Counters>,
+    pub sandbox: Option<Sandbox>,
+    pub trend: Arc<Mutex<Trend>>,
+    pub phase: Mutex<Phase>,
+}
+
+impl HttpState {
+    /// Answers off the async threads, since `work` may wait for the lock or the disk. Its error is
+    /// a 503.
+    pub async fn answer<T: IntoResponse + Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Self) -> anyhow::Result<T> + Send + 'static,
+    ) -> Response {
+        let worked = tokio::task::spawn_blocking(move || work(&self)).await;
+        match worked.unwrap_or_else(|_| Err(anyhow::anyhow!("internal error"))) {
+            Ok(answer) => answer.into_response(),
+            Err(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")).into_response(),
+        }
+    }
+}
