@@ -38,7 +38,7 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
     };
     let body = html! {
         @for concern in status.concerns() {
-            p.banner.is_blocking[concern.is_blocking] role="status" {
+            p.banner.grave[concern.is_blocking] role="status" {
                 strong { (foreign(&concern.what)) } " " (advice(&concern.advice))
             }
         }
