@@ -1,58 +1,25 @@
 //! Decides what a finished submission is told: receipts, then spool limits, then the quota. The
 //! caller sends no reply before the spool has synced the decision.
 
+mod prepare;
 mod receipts;
 mod verdict;
 
+pub use prepare::prepare;
 pub use receipts::{Claim, receipt_keys};
 pub use verdict::Verdict;
 
 use crate::clock::Stamp;
 use crate::config::{self, OnExhausted};
-use crate::convert::{Converted, Identity};
 use crate::drain::{Heard, SOME_REFUSED, why_postponed};
 use crate::quota::{Endpoint, Ledger};
-use crate::spool::{
-    Cause, Ending, Fingerprint, Known, NewMessage, Principal, QueueId, Record, Result, Spool, Tally,
-};
+use crate::spool::{Cause, Ending, NewMessage, Principal, QueueId, Record, Result, Spool, Tally};
 
 /// An admitted message takes its flow's backlog along, if that is no longer than this. There is
 /// room for more only while Bird names no limit, which may end at any moment.
 const LONGEST_OVERTAKE: u64 = 4096;
 
 const IN_TURN: &str = "it will be sent as the quota allows";
-
-/// A converted message as the spool takes it.
-pub fn prepare(converted: Converted, mail_from: String, user: Option<&str>) -> NewMessage {
-    let (known, identity) = match &converted.identity {
-        Identity::Key(key) => (Known::ByKey, key.as_str()),
-        Identity::Header(header) => (Known::ByHeader, header.as_str()),
-        Identity::None => (Known::ByContentAlone, ""),
-    };
-    let content = converted.content;
-    // Sized up front, since growing would double a large message's memory.
-    let text: usize = [&content.text, &content.html].into_iter().flatten().map(String::len).sum();
-    let files: usize = content.attachments.iter().map(|file| file.content.len() + 512).sum();
-    let mut json = Vec::with_capacity(text + text / 8 + files + 512);
-    serde_json::to_writer(&mut json, &content).expect("strings serialise to memory");
-    NewMessage {
-        fingerprint: Some(Fingerprint::new(
-            Principal::of(user),
-            known,
-            identity,
-            &converted.digest,
-        )),
-        user: user.map(str::to_owned),
-        mail_from,
-        from: content.from.email,
-        subject: content.subject,
-        message_id: converted.message_id,
-        recipients: converted.recipients,
-        headers: converted.headers,
-        content: json,
-        notice: false,
-    }
-}
 
 /// Why one more message of `size` bytes would pass the free-space floor.
 pub fn below_floor(limits: &config::Spool, free_bytes: u64, size: u64) -> Option<String> {

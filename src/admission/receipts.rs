@@ -1,7 +1,7 @@
 //! Finds the recipients for whom a submission is the retry of a message that was kept already.
 
 use crate::clock::Stamp;
-use crate::spool::{Fate, NewMessage, QueueId, Receipt, ReceiptKey, Result, Spool};
+use crate::spool::{Fate, NewMessage, QueueId, Receipt, ReceiptKey, Recognition, Result, Spool};
 
 /// What the cluster knows of one recipient's receipt, having claimed it for this submission.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum Claim {
 
 /// The receipt key of each recipient.
 pub fn receipt_keys(message: &NewMessage) -> Vec<ReceiptKey> {
-    let Some(fingerprint) = message.fingerprint else { return Vec::new() };
+    let Some(Recognition { fingerprint, .. }) = message.fingerprint else { return Vec::new() };
     message.recipients.iter().map(|recipient| fingerprint.key(&recipient.mailbox.email)).collect()
 }
 
@@ -45,11 +45,12 @@ pub(super) fn take_matches(
 ) -> Result<Matches> {
     let mut matches = Matches::default();
     let mut fresh = Vec::new();
+    let dating = message.fingerprint.map(|known| known.dating).unwrap_or_default();
     for (index, key) in receipt_keys(message).into_iter().enumerate() {
         let claim = claims.get(index).unwrap_or(&Claim::Local);
-        let mut receipt = spool.receipt(key, now)?;
+        let mut receipt = spool.receipt(key, dating, now)?;
         if let Some(spent) = receipt.take_if(|receipt| *claim == Claim::Spent(receipt.id)) {
-            spool.void_receipt(key, spent.id);
+            spool.void_receipt(key, &spent);
         }
         let (recipient_only, reason) = match (receipt, claim) {
             (Some(Receipt { fate: Fate::Refused { recipient_only, reason }, .. }), _) => {

@@ -4,13 +4,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
+use tracing::warn;
 
 use super::Cluster;
 use super::ledger::{Member, POLL, Shared};
-use super::link::{Link, Snapshot};
+use super::link::{LEASE_GONE, Link, Snapshot};
+use super::roster::{Entry, Roster};
 use crate::clock::Moment;
 use crate::quota::Demand;
-use crate::relay::Core;
+use crate::relay::{AbsentPeer, ClusterView, Core};
 
 /// An idle relay renews its lease and its view of the peers this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -18,6 +20,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const RACES: u64 = 2;
 /// A relay that cannot write for this many timeouts, even from the line, goes on alone.
 const CROWDED_OUT: u32 = 5;
+/// The best of so many readings of Redis's clock is good enough to order replies by.
+const CLOCK_READINGS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Visit {
@@ -30,6 +34,7 @@ pub(super) enum Visit {
 struct Reading {
     shared: Option<Shared>,
     version: String,
+    roster: Roster,
     /// By Redis's clock.
     time: Moment,
     /// How far Redis's clock is ahead of this relay's.
@@ -55,29 +60,69 @@ pub(super) fn decode(snapshot: &Snapshot, ahead: i64) -> anyhow::Result<Option<S
 }
 
 impl Cluster {
-    async fn read(&self, link: &Link) -> anyhow::Result<Reading> {
+    async fn read(&self, link: &Link, with_roster: bool) -> anyhow::Result<Reading> {
         let asked = self.relay.clock.now().running;
-        let snapshot = link.read().await?;
+        let snapshot = link.read(with_roster).await?;
         let now = self.relay.clock.now().running;
         let ahead = link.ahead(snapshot.time, asked, now);
         let shared = decode(&snapshot, ahead)?;
-        Ok(Reading { shared, version: snapshot.version, time: snapshot.time, ahead, now })
+        let roster = Roster::decode(&snapshot.roster, ahead);
+        Ok(Reading { shared, version: snapshot.version, roster, time: snapshot.time, ahead, now })
+    }
+
+    /// What a new connection needs before it writes anything: that the ledger is one for this relay,
+    /// and the time by Redis's clock.
+    pub(super) async fn look_around(&self, link: &Link) -> anyhow::Result<()> {
+        let Reading { roster, now, .. } = self.read(link, true).await?;
+        let instance = self.relay.inspect(|core, _| Ok(core.quota.instance()))?;
+        roster.require_api(&self.api(), Some(instance), self.settings.lease, now)?;
+        for _ in 1..CLOCK_READINGS {
+            self.read(link, false).await?;
+        }
+        Ok(())
+    }
+
+    fn update_view(&self, core: &mut Core, shared: &Shared, now: Moment) {
+        let peers = shared.peers(core.quota.instance(), now);
+        let absent = self.roster.lock().absent(&peers, self.settings.lease, now);
+        let known = core.cluster.take().unwrap_or_default().absent;
+        for AbsentPeer { name, backlog, left, .. } in &absent {
+            if known.iter().all(|peer| peer.name != *name) {
+                warn!(name, backlog, left, "a peer is gone with mail that only it can send");
+            }
+        }
+        core.cluster = Some(ClusterView { fault: None, peers, absent });
     }
 
     /// Brings what admission knows of the ledger and the peers up to date.
     pub(super) async fn refresh(&self, link: &Link) -> anyhow::Result<()> {
         let writes = self.writes.load(Ordering::Acquire);
-        let Reading { shared: Some(shared), now, .. } = self.read(link).await? else {
+        let Reading { shared: Some(shared), now, .. } = self.read(link, false).await? else {
             return Ok(());
         };
         Ok(self.relay.inspect(|core, _| {
             // After a write of its own, this relay has a later copy than this one.
             if core.quota.is_shared() && writes == self.writes.load(Ordering::Acquire) {
-                core.cluster = Some(shared.view(core.quota.instance(), now));
+                self.update_view(core, &shared, now);
                 core.quota.share(shared.ledger, 0, Vec::new());
             }
             Ok(())
         })?)
+    }
+
+    fn roster_entry(&self, link: &Link, visit: Visit, now: Moment) -> anyhow::Result<Entry> {
+        let (instance, backlog) = self
+            .relay
+            .inspect(|core, _| Ok((core.quota.instance(), core.spool.tally().pending())))?;
+        Ok(Entry {
+            instance,
+            lease: link.lease_name(),
+            api: self.api(),
+            backlog,
+            seen: now,
+            published: self.published_until(link, now),
+            left: visit == Visit::Last,
+        })
     }
 
     /// Gives the demand that was not met, and when to come again.
@@ -89,7 +134,11 @@ impl Cluster {
         let began = self.relay.clock.now().running;
         let mut lost = 0;
         loop {
-            let Reading { shared, version, time, ahead, now } = self.read(link).await?;
+            let Reading { shared, version, mut roster, time, ahead, now } =
+                self.read(link, true).await?;
+            let own = self.roster_entry(link, visit, now)?;
+            roster.require_api(&own.api, Some(own.instance), self.settings.lease, now)?;
+            let entries = roster.update((&self.name, own), &self.roster.lock(), ahead);
             let (shared, grant, reported) = self.relay.inspect(|core, stamp| {
                 let mut shared = match shared {
                     Some(mut shared) => {
@@ -116,11 +165,9 @@ impl Cluster {
                 let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
                 Ok((shared, grant, core.quota.unreported().len()))
             })?;
-            let swapped = link.swap(&version, &shared.encode(time, ahead)?, lost >= RACES).await?;
-            ensure!(
-                swapped.lease_stood || visit != Visit::Usual,
-                "this relay's lease is gone: Redis was wiped, or did not hear from it in time"
-            );
+            let value = shared.encode(time, ahead)?;
+            let swapped = link.swap(&version, &value, &entries, lost >= RACES).await?;
+            ensure!(swapped.lease_stood || visit != Visit::Usual, LEASE_GONE);
             if !swapped.written {
                 ensure!(
                     now.since(began) < CROWDED_OUT * link.timeout,
@@ -133,9 +180,10 @@ impl Cluster {
                 continue;
             }
             let Some(grant) = grant else { return Ok((Demand::default(), now)) };
+            *self.roster.lock() = roster;
             self.relay.change(|core, _| {
                 self.writes.fetch_add(1, Ordering::AcqRel);
-                core.cluster = Some(shared.view(core.quota.instance(), now));
+                self.update_view(core, &shared, now);
                 core.quota.share(shared.ledger, reported, grant.tickets);
                 Ok(())
             })?;

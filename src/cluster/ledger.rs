@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 use crate::quota::{Demand, Endpoint, Ledger, Pace, Ticket, instance_of};
-use crate::relay::{ClusterView, Peer};
+use crate::relay::Peer;
 
 /// A relay that wants tickets asks at least this often,
 pub(super) const POLL: Duration = Duration::from_millis(100);
@@ -88,7 +88,7 @@ impl Shared {
         self.ledger.retain_tickets(|id| members.iter().any(|m| m.instance == instance_of(id)));
     }
 
-    pub fn view(&self, own_instance: u32, now: Moment) -> ClusterView {
+    pub fn peers(&self, own_instance: u32, now: Moment) -> Vec<Peer> {
         let peer = |member: &Member| Peer {
             name: member.name.clone(),
             is_self: member.instance == own_instance,
@@ -99,7 +99,7 @@ impl Shared {
         };
         let mut peers: Vec<_> = self.members.iter().map(peer).collect();
         peers.sort_by(|a, b| a.name.cmp(&b.name));
-        ClusterView { fault: None, peers }
+        peers
     }
 
     /// Debits what `me` may have of `demand`. Admitted mail is served first come, first served;

@@ -1,5 +1,5 @@
-//! One connection to Redis, and the scripts that are run over it. Every key expires, and none holds
-//! an address or any part of a message.
+//! One connection to Redis, and the scripts for the ledger. Every key expires, and none holds an
+//! address, or any part of a message but its Date.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{LazyLock, OnceLock};
@@ -9,16 +9,18 @@ use anyhow::{Context, anyhow};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, ErrorKind, FromRedisValue, IntoConnectionInfo};
-use redis::{RedisError, Script, ScriptInvocation};
+use redis::{RedisError, RedisResult, Script, ScriptInvocation};
 use tokio_util::sync::CancellationToken;
 
+use super::roster::REMEMBERED;
 use crate::clock::Moment;
 use crate::config;
-use crate::spool::{QueueId, ReceiptKey};
 
 static READ: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("read.lua")));
 static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("swap.lua")));
-static RECEIPTS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("receipts.lua")));
+
+pub(super) const LEASE_GONE: &str =
+    "this relay's lease is gone: Redis was wiped, or did not hear from it in time";
 
 pub(super) struct Snapshot {
     /// By Redis's clock.
@@ -26,32 +28,14 @@ pub(super) struct Snapshot {
     pub version: String,
     /// Empty if there is none.
     pub value: Vec<u8>,
+    /// Names and entries. Empty unless it was asked for.
+    pub roster: Vec<(String, String)>,
 }
 
 pub(super) struct Swapped {
     pub written: bool,
     pub lease_stood: bool,
 }
-
-/// What has become of the receipt for one kept copy.
-#[derive(Clone)]
-pub(super) struct Update {
-    pub key: ReceiptKey,
-    pub id: QueueId,
-    pub change: Change,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Change {
-    /// In a state that `receipts.lua` knows, for this long.
-    Stands(&'static str, Duration),
-    Gone,
-    /// The claim made under this lease led to no 250.
-    Unclaimed(u64),
-}
-
-/// For one receipt: its state, the id of the copy that is in it, and the copies that were claimed.
-pub(super) type Found = (String, String, Vec<String>);
 
 pub(super) struct Link {
     connection: MultiplexedConnection,
@@ -63,6 +47,10 @@ pub(super) struct Link {
     /// For one step.
     pub timeout: Duration,
     ahead: AtomicI64,
+    /// The shortest round trip so far, in microseconds.
+    round_trip: AtomicI64,
+    /// When Redis had heard every receipt over this connection.
+    pub republished: OnceLock<Moment>,
     fault: OnceLock<String>,
     /// A step has failed or taken too long.
     pub broken: CancellationToken,
@@ -91,22 +79,31 @@ impl Link {
             lease: getrandom::u64()?,
             lease_life: settings.lease,
             ahead: AtomicI64::new(i64::MIN),
+            round_trip: AtomicI64::new(i64::MAX),
+            republished: OnceLock::new(),
             fault: OnceLock::new(),
             broken: CancellationToken::new(),
         })
     }
 
-    async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> anyhow::Result<T> {
-        let mut connection = self.connection.clone();
-        let answer = tokio::time::timeout(self.timeout, script.invoke_async(&mut connection));
+    pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> anyhow::Result<T> {
+        self.step(script.invoke_async(&mut self.connection.clone())).await
+    }
+
+    async fn step<T>(&self, request: impl Future<Output = RedisResult<T>>) -> anyhow::Result<T> {
+        let answer = tokio::time::timeout(self.timeout, request);
         let fault = match self.broken.run_until_cancelled(answer).await {
             Some(Ok(Ok(value))) => return Ok(value),
             Some(Ok(Err(error))) => explain(&error),
             Some(Err(_)) | None => silence(self.timeout),
         };
+        self.give_up(fault);
+        Err(self.fault())
+    }
+
+    pub fn give_up(&self, fault: String) {
         self.fault.get_or_init(|| fault);
         self.broken.cancel();
-        Err(self.fault())
     }
 
     /// Why the link broke.
@@ -120,22 +117,33 @@ impl Link {
     pub fn ahead(&self, time: Moment, asked: Moment, answered: Moment) -> i64 {
         let ahead = self.ahead.load(Ordering::Relaxed).clamp(time.0 - answered.0, time.0 - asked.0);
         self.ahead.store(ahead, Ordering::Relaxed);
+        self.round_trip.fetch_min(answered.0 - asked.0, Ordering::Relaxed);
         ahead
     }
 
-    fn key(&self, name: &str) -> String {
+    /// The best estimate, for putting the events at different relays in order. [`Self::ahead`]
+    /// falls short by the time that an answer takes to arrive.
+    pub fn on_redis_clock(&self, moment: Moment) -> Moment {
+        let way_back = self.round_trip.load(Ordering::Relaxed) / 2;
+        Moment(moment.0.saturating_add(self.ahead.load(Ordering::Relaxed)).saturating_add(way_back))
+    }
+
+    pub fn lease_name(&self) -> String {
+        lease_name(self.lease)
+    }
+
+    pub fn key(&self, name: &str) -> String {
         format!("{}:{name}", self.prefix)
     }
 
-    fn receipt(&self, key: ReceiptKey) -> String {
-        let hex: String = key.0.iter().map(|byte| format!("{byte:02x}")).collect();
-        self.key("receipt:") + &hex
-    }
-
-    pub async fn read(&self) -> anyhow::Result<Snapshot> {
-        let (seconds, micros, version, value): (i64, i64, _, _) =
-            self.run(&READ.key(self.key("ledger"))).await?;
-        Ok(Snapshot { time: Moment(seconds * 1_000_000 + micros), version, value })
+    pub async fn read(&self, with_roster: bool) -> anyhow::Result<Snapshot> {
+        let mut read = READ.key(self.key("ledger"));
+        if with_roster {
+            read.key(self.key("relays"));
+        }
+        let (seconds, micros, version, value, roster): (i64, i64, _, _, _) =
+            self.run(&read).await?;
+        Ok(Snapshot { time: Moment(seconds * 1_000_000 + micros), version, value, roster })
     }
 
     /// A relay that `insists` and does not get to write takes a place in the line.
@@ -143,52 +151,28 @@ impl Link {
         &self,
         version: &str,
         value: &[u8],
+        roster: &[(String, String)],
         insists: bool,
     ) -> anyhow::Result<Swapped> {
         let mut swap = SWAP.key(self.key("ledger"));
-        swap.key(self.key("lease:") + &lease_name(self.lease)).key(self.key("line"));
+        swap.key(self.key("lease:") + &self.lease_name());
+        swap.key(self.key("line")).key(self.key("relays"));
         swap.arg(version).arg(getrandom::u64()?).arg(value);
-        swap.arg(millis(self.lease_life)).arg(insists);
+        swap.arg(millis(self.lease_life)).arg(insists).arg(millis(REMEMBERED)).arg(roster);
         let (written, lease_stood) = self.run(&swap).await?;
         Ok(Swapped { written, lease_stood })
     }
 
-    fn on_receipts(&self, action: &str) -> ScriptInvocation<'static> {
-        let mut script = RECEIPTS.arg(action);
-        script.arg(self.key("lease:")).arg(lease_name(self.lease));
-        script
-    }
-
-    pub async fn publish(&self, updates: &[Update]) -> anyhow::Result<()> {
-        for updates in updates.chunks(500) {
-            let mut publish = self.on_receipts("publish");
-            for Update { key, id, change } in updates {
-                publish.key(self.receipt(*key)).arg(id.to_string());
-                match *change {
-                    Change::Stands(state, life) => publish.arg(state).arg(millis(life)),
-                    Change::Gone => publish.arg("gone").arg(""),
-                    Change::Unclaimed(lease) => publish.arg("unclaimed").arg(lease_name(lease)),
-                };
-            }
-            self.run::<()>(&publish).await?;
-        }
-        Ok(())
-    }
-
-    /// Takes each receipt's key, and the id that it has in this relay's spool. Gives nothing if a
-    /// peer has yet to send one of the copies. The receipts absorb repeats for `grace` longer.
-    pub async fn claim(
-        &self,
-        receipts: &[(ReceiptKey, Option<QueueId>)],
-        grace: Duration,
-    ) -> anyhow::Result<Option<Vec<Found>>> {
-        let mut claim = self.on_receipts("claim");
-        claim.arg(grace.as_millis() as u64);
-        for (key, own) in receipts {
-            claim.key(self.receipt(*key)).arg(own.map(|id| id.to_string()).unwrap_or_default());
-        }
-        let found: Vec<Found> = self.run(&claim).await?;
-        Ok(Some(found).filter(|found| found.len() == receipts.len()))
+    /// Tries all that writing the ledger takes, and leaves the real one as it is.
+    pub async fn try_swap(mut self) -> anyhow::Result<()> {
+        // Redis has the script now, but not after its next restart.
+        self.step(SWAP.load_async(&mut self.connection.clone())).await?;
+        // Versions are numbers, so this matches none.
+        self.swap("check", &[], &[], false).await?;
+        self.prefix = self.key("check:") + &self.lease_name();
+        self.swap("check", &[], &[], true).await?;
+        let entered_and_deleted = ["{}", ""].map(|value| ("check".to_owned(), value.to_owned()));
+        self.swap("", &[], &entered_and_deleted, false).await.map(drop)
     }
 }
 
@@ -215,10 +199,10 @@ fn silence(limit: Duration) -> String {
     format!("no answer within {}", humantime::format_duration(limit))
 }
 
-fn lease_name(lease: u64) -> String {
+pub(super) fn lease_name(lease: u64) -> String {
     format!("{lease:016x}")
 }
 
-fn millis(span: Duration) -> u64 {
+pub(super) fn millis(span: Duration) -> u64 {
     (span.as_millis() as u64).max(1)
 }

@@ -7,6 +7,9 @@ mod exchange;
 mod ledger;
 mod link;
 mod receipts;
+mod roster;
+mod scripts;
+mod withheld;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -14,18 +17,22 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, RwLock, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
+use crate::bird::Account;
 use crate::clock::Moment;
-use crate::config;
+use crate::config::{self, Config};
 use crate::quota::Demand;
 use crate::relay::{ClusterView, Halted, Relay};
 use exchange::Visit;
-use link::{Link, Update};
+use link::Link;
+use roster::{REMEMBERED, Roster};
+use scripts::Update;
+use withheld::{LONGEST_WAIT, Replies};
 
 /// The least time between two attempts to connect.
 const RECONNECT: Duration = Duration::from_millis(500);
@@ -45,6 +52,13 @@ pub struct Cluster {
     rounds_ended: watch::Sender<u64>,
     /// Updates that Redis has not confirmed, oldest first.
     unsaid: Mutex<Vec<Update>>,
+    /// As it was at the last exchange.
+    roster: Mutex<Roster>,
+    /// The origin of the API, and the configuration that it was found from.
+    api: Mutex<(Arc<Config>, String)>,
+    replies: Mutex<Replies>,
+    /// Locked for writing while withheld copies are merged.
+    merging: RwLock<()>,
     leaving: CancellationToken,
     task: TaskTracker,
 }
@@ -64,6 +78,8 @@ impl Cluster {
             core.spool.record_receipt_news();
             Ok(())
         })?;
+        let config = relay.config.load_full();
+        let api = api_origin(&config).unwrap_or_default();
         let cluster = Arc::new(Self {
             relay,
             settings: settings.clone(),
@@ -74,6 +90,10 @@ impl Cluster {
             rounds_begun: AtomicU64::new(0),
             rounds_ended: watch::Sender::new(0),
             unsaid: Mutex::default(),
+            roster: Mutex::default(),
+            api: Mutex::new((config, api)),
+            replies: Mutex::default(),
+            merging: RwLock::new(()),
             leaving: CancellationToken::new(),
             task: TaskTracker::new(),
         });
@@ -85,10 +105,26 @@ impl Cluster {
         Ok(cluster)
     }
 
+    /// Where this relay sends, which a reload can change.
+    fn api(&self) -> String {
+        let config = self.relay.config.load_full();
+        let (found_from, origin) = &mut *self.api.lock();
+        if !Arc::ptr_eq(found_from, &config) {
+            if let Some(new) = api_origin(&config) {
+                *origin = new;
+            }
+            *found_from = config;
+        }
+        origin.clone()
+    }
+
     async fn connect(&self) -> anyhow::Result<Session> {
         let link = Arc::new(Link::open(&self.settings).await?);
+        self.look_around(&link).await?;
+        link.try_scripts().await?;
         // Before any claim, which would else find the receipts that were spent here meanwhile.
         self.shelve_news()?;
+        self.repeat_replies()?;
         self.tell(&link).await?;
         let exchanged = self.exchange(&link, Visit::First).await?;
         self.link.store(Some(link.clone()));
@@ -104,7 +140,8 @@ impl Cluster {
                     let work = async {
                         tokio::try_join!(
                             self.keep_ledger(&link, exchanged),
-                            self.keep_receipts(&link)
+                            self.keep_receipts(&link),
+                            self.check_withheld(&link)
                         )
                     };
                     let ended = link.broken.run_until_cancelled(work).await;
@@ -121,15 +158,20 @@ impl Cluster {
 
     fn go_alone(&self, reason: String) -> Result<(), Halted> {
         self.link.store(None);
+        self.replies.lock().note_outage(self.relay.clock.now().running);
         self.relay.change(|core, now| {
             if core.cluster.as_ref().and_then(|view| view.fault.as_ref()) != Some(&reason) {
                 warn!(
                     reason,
-                    "Redis is unavailable; going on with the local ledger and receipts, so a client \
-                     that fails over may cause a duplicate"
+                    "Redis is unavailable; going on alone. New mail under `hold` waits up to {} s \
+                     for it, and after that a client that fails over may cause a duplicate",
+                    LONGEST_WAIT.as_secs()
                 );
             }
-            core.cluster = Some(ClusterView { fault: Some(reason), peers: Vec::new() });
+            // Nothing new can be known of them, but what is too old is forgotten.
+            let mut absent = core.cluster.take().unwrap_or_default().absent;
+            absent.retain(|peer| now.running.since(peer.seen) < REMEMBERED);
+            core.cluster = Some(ClusterView { fault: Some(reason), peers: Vec::new(), absent });
             core.quota.unshare(now.running);
             Ok(())
         })?;
@@ -148,10 +190,23 @@ impl Cluster {
     }
 }
 
-/// Whether a relay could join. Leaves nothing in Redis but a lease, which vouches for nothing.
+fn api_origin(config: &Config) -> Option<String> {
+    Some(Account::find(&config.api).ok()??.base_url.origin().ascii_serialization())
+}
+
+/// Whether Redis would serve a relay. Leaves nothing there that vouches for anything, or lasts.
 pub async fn check(settings: &config::Cluster) -> anyhow::Result<()> {
     let link = Link::open(settings).await?;
-    exchange::decode(&link.read().await?, 0)?;
-    // A replica or a full server reads as well as any. Versions are numbers, so this matches none.
-    link.swap("check", &[], false).await.map(drop)
+    exchange::decode(&link.read(true).await?, 0)?;
+    // A replica or a full server reads as well as any.
+    link.try_scripts().await?;
+    link.try_swap().await
+}
+
+/// As [`check`], and whether the relays that use the prefix send to the same API as `config`.
+pub async fn check_joining(settings: &config::Cluster, config: &Config) -> anyhow::Result<()> {
+    check(settings).await?;
+    let Some(api) = api_origin(config) else { return Ok(()) };
+    let snapshot = Link::open(settings).await?.read(true).await?;
+    Roster::decode(&snapshot.roster, 0).require_api(&api, None, settings.lease, snapshot.time)
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use super::Cluster;
-use super::link::{Change, Found, Link, Update};
+use super::link::{LEASE_GONE, Link};
+use super::scripts::{Change, Claimed, Found, Reply, Update};
+use super::withheld::LONGEST_WAIT;
 use crate::admission::{Claim, Verdict, receipt_keys};
-use crate::clock::Stamp;
+use crate::clock::{Moment, Stamp};
 use crate::config::OnExhausted;
 use crate::relay::Halted;
-use crate::spool::{Fate, Known, LIFE_KEYED, NewMessage, ReceiptKey, ReceiptNews};
+use crate::spool::{Fate, Known, NewMessage, Receipt, ReceiptKey, ReceiptNews, Recognition};
 
 const REPUBLISHED_AT_ONCE: usize = 500;
 /// Spent receipts that are remembered while Redis is down.
@@ -18,7 +19,7 @@ const MAX_UNSAID: usize = 100_000;
 
 fn update(news: ReceiptNews, now: Stamp) -> Update {
     match news {
-        ReceiptNews::Gone(key, id) => Update { key, id, change: Change::Gone },
+        ReceiptNews::Gone(key, id) => Update { key, change: Change::Gone(id) },
         ReceiptNews::Stands(key, receipt) => {
             // Not Bird's reason, which may quote an address.
             let state = match receipt.fate {
@@ -27,7 +28,8 @@ fn update(news: ReceiptNews, now: Stamp) -> Update {
                 Fate::Refused { recipient_only: false, .. } => "refused",
                 Fate::Refused { recipient_only: true, .. } => "recipient-refused",
             };
-            Update { key, id: receipt.id, change: Change::Stands(state, receipt.life_left(now)) }
+            let (id, life, dating) = (receipt.id, receipt.life_left(now), receipt.dating);
+            Update { key, change: Change::Stands { id, state, life, dating } }
         }
     }
 }
@@ -42,70 +44,177 @@ fn claim((state, id, _): &Found) -> Claim {
     }
 }
 
+/// What is known of a submission's recipients before its verdict.
+struct Submission {
+    known: Recognition,
+    began: Moment,
+    /// Each recipient's receipt key, and its receipt in this relay's spool.
+    receipts: Vec<(ReceiptKey, Option<Receipt>)>,
+    /// For each recipient, what Redis said. Empty if it said nothing.
+    found: Vec<Found>,
+}
+
+impl Submission {
+    fn is_keyed(&self) -> bool {
+        self.known.fingerprint.known == Known::ByKey
+    }
+
+    /// Whether a peer holds the message, but has been silent for its lease.
+    fn takes_over(&self) -> bool {
+        self.found.iter().any(|(state, ..)| state == "orphan")
+    }
+}
+
 impl Cluster {
     /// As [`crate::relay::Relay::submit`], with the receipts of the whole cluster.
-    pub async fn submit(&self, message: NewMessage, mode: OnExhausted) -> Result<Verdict, Halted> {
-        let keyed =
-            message.fingerprint.is_some_and(|fingerprint| fingerprint.known == Known::ByKey);
-        let (verdict, returned) = match self.working_link() {
-            Some(link) => self.submit_over(&link, message, mode, keyed).await?,
-            None => (self.relay.submit(message, mode, &[]).await?, false),
+    pub async fn submit(
+        &self,
+        mut message: NewMessage,
+        mode: OnExhausted,
+    ) -> Result<Verdict, Halted> {
+        let Some(known) = message.fingerprint else {
+            return self.relay.submit(message, mode, &[]).await;
         };
+        let keys = receipt_keys(&message);
+        let under_way = self.begin_submission(&keys).await;
+        let began = under_way.began;
+        let receipts = self.relay.inspect(|core, now| {
+            keys.iter().map(|&key| Ok((key, core.spool.receipt(key, known.dating, now)?))).collect()
+        })?;
+        let mut submission = Submission { known, began, receipts, found: Vec::new() };
+        // Before the claim, since a peer may publish and end the wait while that is under way.
+        let mut withhold_until = self.replies.lock().outage_wait(began);
+        let claim_name = fastrand::u64(..);
+        let link = self.working_link();
+        let claimed = match &link {
+            Some(link) => self.claim_receipts(link, claim_name, &submission).await,
+            None => None,
+        };
+        match claimed {
+            Some(Claimed::Found(found)) => submission.found = found,
+            Some(Claimed::Wait) => return Ok(Verdict::HeldElsewhere),
+            Some(Claimed::NoLease) | None => withhold_until = self.wait_for_outage(began),
+        }
+        if submission.takes_over() {
+            withhold_until = Some(began + LONGEST_WAIT);
+        }
+        if mode == OnExhausted::Hold {
+            message.fingerprint = Some(Recognition { withhold_until, ..known });
+        }
+
+        let claims: Vec<Claim> = submission.found.iter().map(claim).collect();
+        let verdict = self.relay.submit(message, mode, &claims).await?;
+        // A receipt is spent only together with a 250.
+        let returned = match link.filter(|_| !verdict.is_250()) {
+            Some(link) => self.return_claims(&link, claim_name, &submission),
+            None => false,
+        };
+        self.note_replies(&submission, &claims, &verdict)?;
         // The client may be at the next relay a moment after this reply.
-        if returned || keyed || matches!(verdict, Verdict::Held { .. }) {
-            self.published().await;
+        if returned || submission.is_keyed() || matches!(verdict, Verdict::Held { .. }) {
+            let published = self.published().await;
+            // The connection broke after the claim, and no peer will find this receipt.
+            if let Verdict::Held { id, .. } = verdict
+                && !published
+                && withhold_until.is_none()
+                && let Some(until) = self.wait_for_outage(began)
+            {
+                self.relay.inspect(|core, _| core.spool.withhold(id, until))?;
+                self.note_replies(&submission, &claims, &verdict)?;
+            }
         }
         Ok(verdict)
+    }
+
+    /// For a submission that has met an outage: until when its mail is to be withheld.
+    fn wait_for_outage(&self, began: Moment) -> Option<Moment> {
+        let mut replies = self.replies.lock();
+        replies.note_outage(began);
+        replies.outage_wait(began)
     }
 
     fn working_link(&self) -> Option<Arc<Link>> {
         self.link.load_full().filter(|link| !link.broken.is_cancelled())
     }
 
-    /// Also gives whether there are claims to give back.
-    async fn submit_over(
+    /// `None` if Redis gave no answer.
+    async fn claim_receipts(
         &self,
         link: &Link,
-        message: NewMessage,
-        mode: OnExhausted,
-        keyed: bool,
-    ) -> Result<(Verdict, bool), Halted> {
-        let keys = receipt_keys(&message);
-        let receipts: Vec<_> = self.relay.inspect(|core, now| {
-            let own = |key: &ReceiptKey| {
-                Ok((*key, core.spool.receipt(*key, now)?.map(|receipt| receipt.id)))
-            };
-            keys.iter().map(own).collect()
-        })?;
-        let grace = if keyed { LIFE_KEYED } else { Duration::ZERO };
-        let found = match tokio::join!(link.claim(&receipts, grace), self.refresh(link)).0 {
-            Ok(Some(found)) => found,
-            Ok(None) => return Ok((Verdict::HeldElsewhere, false)),
-            Err(_) => Vec::new(),
-        };
-        let claims: Vec<Claim> = found.iter().map(claim).collect();
-        let verdict = self.relay.submit(message, mode, &claims).await?;
-        // A receipt is spent only together with a 250.
-        let returned = !verdict.is_250() && found.iter().any(|(.., ids)| !ids.is_empty());
-        if returned {
-            let change = Change::Unclaimed(link.lease);
-            let mut unsaid = self.unsaid.lock();
-            for (&key, (.., ids)) in keys.iter().zip(&found) {
-                let ids = ids.iter().filter_map(|id| id.parse().ok());
-                unsaid.extend(ids.map(|id| Update { key, id, change }));
+        claim: u64,
+        submission: &Submission,
+    ) -> Option<Claimed> {
+        let receipts = submission.receipts.iter();
+        let own: Vec<_> = receipts.map(|(key, own)| (*key, own.as_ref().map(|r| r.id))).collect();
+        let claiming = link.claim(claim, &own, submission.is_keyed(), submission.known.dating);
+        let claimed = tokio::join!(claiming, self.refresh(link)).0.ok();
+        match claimed {
+            Some(Claimed::NoLease) => link.give_up(LEASE_GONE.into()),
+            Some(_) => {}
+            // Redis may have run it, or may still.
+            None => {
+                let change = Change::Abandoned { claim, lease: link.lease };
+                self.unsaid.lock().extend(own.iter().map(|&(key, _)| Update { key, change }));
             }
         }
-        Ok((verdict, returned))
+        claimed
     }
 
-    /// Returns once Redis has heard all the news so far, or is taking too long.
-    pub(super) async fn published(&self) {
-        let Some(link) = self.working_link() else { return };
+    /// Gives whether there were any.
+    fn return_claims(&self, link: &Link, claim: u64, submission: &Submission) -> bool {
+        let (lease, mut updates) = (link.lease, Vec::new());
+        for (&(key, _), (.., ids)) in submission.receipts.iter().zip(&submission.found) {
+            for id in ids.iter().filter_map(|id| id.parse().ok()) {
+                let changes = [Change::Abandoned { claim, lease }, Change::Unclaimed { id, lease }];
+                updates.extend(changes.map(|change| Update { key, change }));
+            }
+        }
+        let returned = !updates.is_empty();
+        self.unsaid.lock().extend(updates);
+        returned
+    }
+
+    /// Remembers and publishes which copy has each recipient's mail, and what the client was told.
+    fn note_replies(
+        &self,
+        submission: &Submission,
+        claims: &[Claim],
+        verdict: &Verdict,
+    ) -> Result<(), Halted> {
+        let Some(new_copy) = verdict.id() else { return Ok(()) };
+        let (at, dating, keyed) =
+            (submission.began, submission.known.dating, submission.is_keyed());
+        let takes_over = submission.takes_over();
+        self.relay.inspect(|core, _| {
+            for (index, &(key, ref own)) in submission.receipts.iter().enumerate() {
+                let claim = claims.get(index).unwrap_or(&Claim::Local);
+                let own = own.as_ref().filter(|own| *claim != Claim::Spent(own.id));
+                let id = match (own, claim) {
+                    (Some(Receipt { fate: Fate::Refused { .. }, .. }), _) => continue,
+                    (Some(own), _) => own.id,
+                    (None, Claim::Refused { .. }) => continue,
+                    (None, Claim::Sent(id)) => *id,
+                    (None, Claim::Local | Claim::Spent(_)) => new_copy,
+                };
+                let withheld = core.spool.withheld_until(id).is_some();
+                let reply = Reply { id, is_250: verdict.is_250(), at, dating, keyed, withheld };
+                self.replies.lock().note(key, reply, takes_over);
+                self.unsaid.lock().push(Update { key, change: Change::Replied(reply) });
+            }
+            Ok(())
+        })?;
+        self.news.notify_one();
+        Ok(())
+    }
+
+    /// Returns once Redis has heard all the news so far, or is taking too long. Gives whether it has.
+    pub(super) async fn published(&self) -> bool {
+        let Some(link) = self.working_link() else { return false };
         let round = self.rounds_begun.load(Ordering::Acquire) + 1;
         self.news.notify_one();
         let mut ended = self.rounds_ended.subscribe();
         let heard = link.broken.run_until_cancelled(ended.wait_for(|ended| *ended >= round));
-        let _ = tokio::time::timeout(link.timeout, heard).await;
+        matches!(tokio::time::timeout(link.timeout, heard).await, Ok(Some(_)))
     }
 
     /// Publishes every receipt that the spool holds, and each change, until Redis fails.
@@ -117,6 +226,7 @@ impl Cluster {
             self.tell(link).await?;
             self.rounds_ended.send_replace(round);
             if cursor.is_none() {
+                link.republished.get_or_init(|| self.relay.clock.now().running);
                 self.news.notified().await;
             }
         }
@@ -141,12 +251,13 @@ impl Cluster {
         Ok(())
     }
 
-    /// While Redis is down. Receipts that stand will be published again from the spool, but those
-    /// that are gone from it must be remembered.
+    /// While Redis is down. Receipts that stand and recent replies will be published again, but
+    /// receipts that are gone from the spool must be remembered.
     pub(super) fn shelve_news(&self) -> Result<(), Halted> {
         self.gather_news(None)?;
         let mut unsaid = self.unsaid.lock();
-        unsaid.retain(|update| !matches!(update.change, Change::Stands(..)));
+        unsaid
+            .retain(|update| !matches!(update.change, Change::Stands { .. } | Change::Replied(_)));
         let excess = unsaid.len().saturating_sub(MAX_UNSAID);
         unsaid.drain(..excess);
         Ok(())

@@ -1,7 +1,8 @@
 -- Renews this relay's lease, and writes the shared ledger unless somebody else has since it was
--- read. Gives whether it wrote, and whether the lease was still there.
-local ledger, lease, line = KEYS[1], KEYS[2], KEYS[3]
-local version_read, version, value, life, insists = unpack(ARGV)
+-- read. Gives whether it wrote, and whether the lease was still there. The last arguments are names
+-- and values to write to the roster with it; an empty value deletes the name.
+local ledger, lease, line, roster = unpack(KEYS)
+local version_read, version, value, life, insists, roster_life = unpack(ARGV, 1, 6)
 -- How long a relay that has died in the line holds up the others, in ms.
 local PLACE_LIFE = 500
 
@@ -25,4 +26,12 @@ end
 redis.call('ZREM', line, lease)
 redis.call('HSET', ledger, 'version', version, 'value', value)
 redis.call('PEXPIRE', ledger, life)
+for i = 7, #ARGV, 2 do
+  if ARGV[i + 1] == '' then
+    redis.call('HDEL', roster, ARGV[i])
+  else
+    redis.call('HSET', roster, ARGV[i], ARGV[i + 1])
+  end
+end
+redis.call('PEXPIRE', roster, roster_life)
 return { 1, leased }

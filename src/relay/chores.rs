@@ -49,6 +49,10 @@ impl<A: Api> Relay<A> {
         now: crate::clock::Stamp,
     ) -> crate::spool::Result<bool> {
         let config = self.config.load();
+        let messages = core.spool.release_overdue(now.running);
+        if messages > 0 {
+            warn!(messages, "sending mail unchecked; if a peer has it too, that is a duplicate");
+        }
         let swept = core.spool.sweep(&config, now)?;
         for Record { id, part, error, .. } in &swept.expired {
             core.drain.counts.failed += 1;

@@ -38,6 +38,18 @@ pub struct ClusterView {
     pub fault: Option<String>,
     /// This relay too.
     pub peers: Vec<Peer>,
+    /// Relays that are gone with mail waiting, by name. Each stays until it is back, or for a day.
+    pub absent: Vec<AbsentPeer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AbsentPeer {
+    pub name: String,
+    /// Requests that it had yet to send, which no other relay can.
+    pub backlog: u64,
+    pub seen: Moment,
+    /// It was stopped in good order. Otherwise its lease ran out.
+    pub left: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,6 +196,10 @@ impl<A: Api> Relay<A> {
         let (value, commit) = self.inspect(|core, now| {
             core.quota.ledger.reserve = config.api.quota_reserve;
             let value = work(core, now)?;
+            for id in core.spool.withhold_new() {
+                // Bird's verdict will not come soon enough to wait for.
+                core.tell_client(id, Heard::Enough)?;
+            }
             api = self.api.load_full();
             if api.is_some() {
                 let (drain, mut scene) = core.scene(&config, now);

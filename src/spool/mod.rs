@@ -4,6 +4,7 @@
 //! group commit, so whoever acts on it outside the process must first wait for that commit. An
 //! [`Error`] from a transition leaves the spool in doubt: exit, and open it again.
 
+mod dating;
 mod disk;
 mod entry;
 mod extent;
@@ -21,6 +22,7 @@ mod store;
 mod sweep;
 mod tally;
 mod transitions;
+mod withheld;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -29,6 +31,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use dating::{DATE_TOLERANCE, Dating};
 pub use disk::{Directory, Disk, FORMAT, Purpose};
 pub use entry::{Reader, Unreadable};
 pub use id::{Flow, IdempotencyKey, Key, Principal, QueueId};
@@ -39,7 +42,7 @@ pub use recover::{Recovered, recover};
 pub use store::{Append, Commit, Pairs, Store};
 pub use sweep::Swept;
 pub use tally::{Load, Tally};
-pub use transitions::{NewMessage, Obstacle};
+pub use transitions::{NewMessage, Obstacle, Recognition};
 
 use crate::clock::Moment;
 use id::Entropy;
@@ -106,6 +109,7 @@ pub struct Spool {
     batches: BTreeMap<IdempotencyKey, BTreeSet<Key>>,
     /// Kept only for a cluster.
     receipt_news: Option<Vec<ReceiptNews>>,
+    withheld: withheld::Withheld,
     sweep: sweep::Progress,
     commits_taken: u64,
 }

@@ -51,6 +51,7 @@ impl Spool {
             untold: BTreeSet::new(),
             batches: BTreeMap::new(),
             receipt_news: None,
+            withheld: Default::default(),
             sweep: Default::default(),
             commits_taken: 0,
         };

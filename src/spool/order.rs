@@ -15,6 +15,8 @@ pub struct Line {
     /// Only of flows with two or more, since a million flows of one must fit in memory.
     sizes: HashMap<Flow, u32>,
     depths: Depths,
+    /// Requests that are in no line for now, but have been promised their share of the quota.
+    pub(super) reserved: u64,
 }
 
 impl Line {
@@ -35,9 +37,13 @@ impl Line {
     }
 
     /// How many requests would leave before one more of `flow`: its own `b`, and up to `b + 1` of
-    /// each other flow's.
+    /// each other flow's, and those that are reserved.
     pub fn ahead(&self, flow: Flow) -> u64 {
-        self.depths.up_to(self.waiting(flow) as usize + 1)
+        self.depths.up_to(self.waiting(flow) as usize + 1) + self.reserved
+    }
+
+    pub(super) fn contains(&self, flow: Flow, key: Key) -> bool {
+        self.waiting.contains(&(flow, key))
     }
 
     pub fn push(&mut self, flow: Flow, key: Key) {
@@ -62,7 +68,7 @@ impl Line {
         if size > 2 {
             self.sizes.insert(flow, size - 1);
         } else if self.waiting.is_empty() {
-            *self = Self::default();
+            *self = Self { reserved: self.reserved, ..Self::default() };
         } else if size == 1 {
             self.idle.insert(flow);
         }

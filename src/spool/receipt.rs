@@ -1,17 +1,21 @@
 //! Receipts. One says "kept for this recipient, though the client was told 452", so that the
 //! client's retry is absorbed instead of sent again.
+//!
+//! A receipt is stored under its key. Messages that differ only in their Date have the same key and
+//! may each need a receipt, so one that finds the place taken goes to a side place for its Date.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::dating::{self, Dating};
 use super::id::{Principal, QueueId, digest};
 use super::record::{Manifest, Record};
 use super::{RECEIPT, Result, Spool, decode, encode};
 use crate::clock::Stamp;
 
 const LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// With no identity, equal content may well be a new message.
+/// With no identity, or no header that changes with time, equal content may well be a new message.
 const LIFE_UNIDENTIFIED: Duration = Duration::from_secs(15 * 60);
 /// As long as Bird remembers an idempotency key.
 pub const LIFE_KEYED: Duration = Duration::from_secs(3 * 3600);
@@ -47,12 +51,19 @@ impl Fingerprint {
 }
 
 /// A hash, from which no address can be read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReceiptKey(pub [u8; 20]);
 
 impl ReceiptKey {
     fn stored(&self) -> Vec<u8> {
         [&[RECEIPT][..], &self.0].concat()
+    }
+
+    /// The side place for Dates in `span`, if one is given. Done twice, it gives the key again.
+    fn beside(mut self, span: Option<i64>) -> Self {
+        let mask = span.map_or(0, |span| span << 1 | 1).to_le_bytes();
+        self.0.iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
+        self
     }
 }
 
@@ -74,6 +85,11 @@ pub struct Receipt {
     /// The first 250, for a receipt that outlasts it.
     acknowledged: Option<Stamp>,
     pub fate: Fate,
+    #[serde(deserialize_with = "dating::or_default")]
+    pub dating: Dating,
+    /// The span of its Date, if it is stored in a side place.
+    #[serde(deserialize_with = "dating::or_default")]
+    side: Option<i64>,
 }
 
 impl Receipt {
@@ -87,12 +103,13 @@ impl Receipt {
             Fate::Sent(at) => now.at_most_since(at),
             Fate::Refused { .. } => now.at_most_since(self.issued),
         };
-        match (self.known, self.acknowledged) {
-            (_, Some(at)) => LIFE_KEYED.saturating_sub(since_send.min(now.at_most_since(at))),
-            (Known::ByContentAlone, _) if matches!(self.fate, Fate::Sent(_)) => {
+        let unidentified = self.known == Known::ByContentAlone || self.dating == Dating::Unstamped;
+        match self.acknowledged {
+            Some(at) => LIFE_KEYED.saturating_sub(since_send.min(now.at_most_since(at))),
+            None if unidentified && matches!(self.fate, Fate::Sent(_)) => {
                 LIFE_UNIDENTIFIED.saturating_sub(since_send)
             }
-            _ => LIFE.saturating_sub(now.running.since(self.issued.running)),
+            None => LIFE.saturating_sub(now.running.since(self.issued.running)),
         }
     }
 }
@@ -106,8 +123,16 @@ pub enum ReceiptNews {
 }
 
 impl Spool {
-    fn stored_receipt(&self, key: ReceiptKey) -> Result<Option<Receipt>> {
-        self.staging.get(&key.stored())?.as_deref().map(decode).transpose()
+    /// Whatever is in the places where a receipt that fits `dating` can be.
+    fn stored_receipts(&self, key: ReceiptKey, dating: Dating) -> Result<Vec<Receipt>> {
+        let spans = dating.span().into_iter().flat_map(|span| [span, span - 1, span + 1]);
+        let mut receipts = Vec::new();
+        for side in [None].into_iter().chain(spans.map(Some)) {
+            if let Some(value) = self.staging.get(&key.beside(side).stored())? {
+                receipts.push(decode(&value)?);
+            }
+        }
+        Ok(receipts)
     }
 
     /// The waiting request that will deliver a receipt's mail.
@@ -129,24 +154,27 @@ impl Spool {
         }
     }
 
-    pub fn receipt(&self, key: ReceiptKey, now: Stamp) -> Result<Option<Receipt>> {
-        match self.stored_receipt(key)? {
-            Some(receipt) if self.stands(&receipt, now)? => Ok(Some(receipt)),
-            _ => Ok(None),
+    /// The receipt that a message with this key and date would be a retry of.
+    pub fn receipt(&self, key: ReceiptKey, dating: Dating, now: Stamp) -> Result<Option<Receipt>> {
+        for receipt in self.stored_receipts(key, dating)? {
+            if receipt.dating.fits(dating) && self.stands(&receipt, now)? {
+                return Ok(Some(receipt));
+            }
         }
+        Ok(None)
     }
 
     fn put_receipt(&mut self, key: ReceiptKey, receipt: Receipt) {
-        self.staging.set(&key.stored(), Some(encode(&receipt)));
+        self.staging.set(&key.beside(receipt.side).stored(), Some(encode(&receipt)));
         if let Some(news) = &mut self.receipt_news {
             news.push(ReceiptNews::Stands(key, receipt));
         }
     }
 
-    pub fn void_receipt(&mut self, key: ReceiptKey, id: QueueId) {
-        self.staging.set(&key.stored(), None);
+    pub fn void_receipt(&mut self, key: ReceiptKey, receipt: &Receipt) {
+        self.staging.set(&key.beside(receipt.side).stored(), None);
         if let Some(news) = &mut self.receipt_news {
-            news.push(ReceiptNews::Gone(key, id));
+            news.push(ReceiptNews::Gone(key, receipt.id));
         }
     }
 
@@ -160,7 +188,7 @@ impl Spool {
                 self.put_receipt(key, Receipt { acknowledged: Some(now), ..receipt })
             }
             (Known::ByKey, Some(_)) => {}
-            _ => self.void_receipt(key, receipt.id),
+            _ => self.void_receipt(key, &receipt),
         }
         Ok(())
     }
@@ -169,6 +197,12 @@ impl Spool {
     pub(super) fn issue_receipts(&mut self, record: &Record, manifest: &Manifest, now: Stamp) {
         let Some(fingerprint) = manifest.fingerprint else { return };
         for (index, recipient) in record.indexes().zip(record.recipients(manifest)) {
+            let (key, dating) = (fingerprint.key(&recipient.mailbox.email), manifest.dating);
+            // A side place is never wrong, so an index that cannot be read counts as taken.
+            let is_taken = |_: &i64| match self.receipt(key, Dating::Unknown, now) {
+                Ok(other) => other.is_some_and(|other| !other.dating.fits(dating)),
+                Err(_) => true,
+            };
             let receipt = Receipt {
                 id: record.id,
                 index,
@@ -176,8 +210,10 @@ impl Spool {
                 issued: now,
                 acknowledged: (!record.held).then_some(now),
                 fate: Fate::Pending,
+                dating,
+                side: dating.span().filter(is_taken),
             };
-            self.put_receipt(fingerprint.key(&recipient.mailbox.email), receipt);
+            self.put_receipt(key, receipt);
         }
     }
 
@@ -186,7 +222,8 @@ impl Spool {
         let Some(manifest) = self.manifest_if_whole(record) else { return Ok(false) };
         let Some(fingerprint) = manifest.fingerprint else { return Ok(false) };
         for recipient in record.recipients(&manifest) {
-            let receipt = self.receipt(fingerprint.key(&recipient.mailbox.email), now)?;
+            let key = fingerprint.key(&recipient.mailbox.email);
+            let receipt = self.receipt(key, manifest.dating, now)?;
             if receipt.is_some_and(|receipt| receipt.id != record.id) {
                 return Ok(true);
             }
@@ -205,10 +242,12 @@ impl Spool {
         let Some(fingerprint) = manifest.fingerprint else { return Ok(()) };
         for recipient in record.recipients(manifest) {
             let key = fingerprint.key(&recipient.mailbox.email);
-            match (self.stored_receipt(key)?.filter(|r| r.id == record.id), fate.clone()) {
-                (Some(receipt), Some(fate)) => self.put_receipt(key, Receipt { fate, ..receipt }),
-                (Some(_), None) => self.void_receipt(key, record.id),
-                (None, _) => {}
+            let stored = self.stored_receipts(key, manifest.dating)?;
+            for receipt in stored.into_iter().filter(|receipt| receipt.id == record.id) {
+                match fate.clone() {
+                    Some(fate) => self.put_receipt(key, Receipt { fate, ..receipt }),
+                    None => self.void_receipt(key, &receipt),
+                }
             }
         }
         Ok(())
@@ -226,14 +265,15 @@ impl Spool {
         let pairs = self.staging.scan(&after, &[RECEIPT + 1], limit)?;
         let (mut standing, mut last) = (Vec::new(), None);
         for (stored, value) in &pairs {
-            let key = ReceiptKey(stored[1..].try_into().unwrap_or_default());
+            let place = ReceiptKey(stored[1..].try_into().unwrap_or_default());
             let receipt: Receipt = decode(value)?;
+            let key = place.beside(receipt.side);
             if self.stands(&receipt, now)? {
                 standing.push(ReceiptNews::Stands(key, receipt));
             } else {
-                self.void_receipt(key, receipt.id);
+                self.void_receipt(key, &receipt);
             }
-            last = Some(key);
+            last = Some(place);
         }
         Ok((standing, last.filter(|_| pairs.len() == limit)))
     }

@@ -1,8 +1,9 @@
 //! What the spool stores. These types are written with postcard, which has no field names: any
-//! change to them is a new spool format.
+//! change to them is a new spool format, but for an optional field at the very end of a value.
 
 use serde::{Deserialize, Serialize};
 
+use super::dating::{self, Dating};
 use super::id::{Flow, IdempotencyKey, Key, Principal, QueueId};
 use super::receipt::Fingerprint;
 use crate::bird::wire::{self, Metadata};
@@ -28,6 +29,8 @@ pub struct Manifest {
     pub fingerprint: Option<Fingerprint>,
     /// Written by the relay itself, about other mail.
     pub notice: bool,
+    #[serde(deserialize_with = "dating::or_default")]
+    pub dating: Dating,
 }
 
 /// Where a message's entry lies: its manifest's frame, and straight after it its content's.
@@ -166,7 +169,7 @@ pub enum Ending {
     Sent {
         bird_id: String,
     },
-    /// The client was told in the dialogue that nothing is kept.
+    /// The client was told in the dialogue that nothing is kept, or another relay has the message.
     Withdrawn {
         reason: String,
     },

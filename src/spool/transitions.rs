@@ -1,12 +1,13 @@
 //! The life of a request: kept, lent to the drain, and then sent, failed or deleted.
 
+use super::dating::Dating;
 use super::frame::{self, HEADER_LEN, Kind};
 use super::id::{Flow, Key, Principal, QueueId};
 use super::receipt::{Fate, Fingerprint, Known};
 use super::record::{Cause, Ending, Failure, Finished, Manifest, Note, Place, Record};
 use super::{FINISHED, RECORD, Result, Spool, encode, keyed};
 use crate::bird::wire;
-use crate::clock::Stamp;
+use crate::clock::{Moment, Stamp};
 use crate::mail::Recipient;
 
 pub struct NewMessage {
@@ -19,8 +20,17 @@ pub struct NewMessage {
     pub headers: Vec<(String, String)>,
     /// A serialised [`Content`](crate::convert::Content).
     pub content: Vec<u8>,
-    pub fingerprint: Option<Fingerprint>,
+    pub fingerprint: Option<Recognition>,
     pub notice: bool,
+}
+
+/// How the retries of a message, and its copies at other relays, are known.
+#[derive(Clone, Copy)]
+pub struct Recognition {
+    pub fingerprint: Fingerprint,
+    pub dating: Dating,
+    /// A peer may have a copy, so this one is not sent before [`Spool::release`] or this time.
+    pub withhold_until: Option<Moment>,
 }
 
 impl NewMessage {
@@ -100,8 +110,9 @@ impl Spool {
             groups: groups.iter().map(|group| group.len() as u8).collect(),
             recipients: groups.into_iter().flatten().collect(),
             headers: message.headers,
-            fingerprint: message.fingerprint,
+            fingerprint: message.fingerprint.map(|known| known.fingerprint),
             notice: message.notice,
+            dating: message.fingerprint.map(|known| known.dating).unwrap_or_default(),
         };
         self.meta.next_serial += 1;
         let encoded = encode(&manifest);
@@ -119,6 +130,9 @@ impl Spool {
             self.put(None, record);
             if receipted {
                 self.issue_receipts(record, &manifest, now);
+            }
+            if let Some(until) = message.fingerprint.and_then(|known| known.withhold_until) {
+                self.withheld.add(record, until);
             }
         }
         if let Some(first) = records.first() {
@@ -185,6 +199,7 @@ impl Spool {
     fn leave_lines(&mut self, record: &Record) {
         self.admitted.remove(record.flow, record.key());
         self.backlog.remove(record.flow, record.key());
+        self.stop_withholding(record.key());
     }
 
     /// Keeps the request for the operator.

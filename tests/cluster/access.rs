@@ -14,11 +14,11 @@ fn assert_receipts_are_shared(a: &Relay, b: &Relay) {
     b.send(&mail).expect("451");
 }
 
-/// Mail flows, and the operator is told `reason` but no password.
+/// Mail is taken, and the operator is told `reason` but no password.
 #[track_caller]
 fn assert_is_alone(relay: &Relay, reason: &str) {
     println!("{}", relay.wait_for_log(&[ALONE, reason]));
-    relay.send(&Mail::new("alone")).expect("452");
+    relay.send(&Mail::new("alone")).expect("250");
     assert!(!relay.logs().contains("s3cret"));
 }
 
@@ -50,12 +50,21 @@ fn a_server_that_quotes_the_login_does_not_get_it_into_the_log() {
 }
 
 #[test]
-fn the_user_that_the_manual_describes_has_all_the_rights_needed() {
-    let (api, redis) = (exhausted_api(), Redis::start());
-    let rule = manual_block("redis").replace("PASSWORD", "s3cret");
-    let words: Vec<_> = rule.split_whitespace().collect();
-    assert_eq!(redis.cli(&words), "OK\n");
+fn the_user_that_the_manual_describes_outlasts_a_restart_and_has_all_the_rights_needed() {
+    let (api, dir) = (exhausted_api(), tempfile::tempdir().unwrap());
+    let file = dir.path().join("redis.conf");
+    std::fs::write(&file, manual_block("redis").replace("PASSWORD", "s3cret")).unwrap();
+    let mut redis = Redis::with_options(&["--include", file.to_str().unwrap()]);
+    redis.restart();
     let url = format!("redis://bird-relay:s3cret@{}/1", redis.address);
+    let page = std::fs::read_to_string(support::repository("docs/cluster.md")).unwrap();
+    let prefixes: Vec<_> = page.split('`').filter(|code| code.starts_with("prefix = ")).collect();
+    assert_eq!(prefixes.len(), 2);
+    for prefix in prefixes {
+        let relay = Relay::start(&api, &config(&url, "other", prefix));
+        relay.wait_for_log(&[JOINED]);
+        assert!(relay.run(&["check"]).stdout.contains("Redis answers"));
+    }
     let [a, b] = ["a", "b"].map(|name| Relay::start(&api, &config(&url, name, HOLD)));
     let mail = Mail::new("held");
     a.send(&mail).expect("452");
@@ -162,6 +171,46 @@ fn check_names_a_redis_that_can_be_read_but_not_used_and_harms_no_ledger() {
         assert!(report.contains(ALONE) && report.contains(reason), "{report}");
         redis.cli(&Vec::from_iter(cure.split(' ')));
     }
+}
+
+#[test]
+fn check_fails_a_user_who_lacks_any_right_that_a_relay_uses() {
+    let (api, redis) = (Sandbox::start(""), Redis::start());
+    let url = format!("redis://limited:s3cret@{}", redis.address);
+    let relay = Relay::configure(&api.url, &config(&url, "a", "")).stopped();
+    let check_with = |rules: &str| {
+        let user = format!("ACL SETUSER limited reset on >s3cret +@all {rules}");
+        assert_eq!(redis.cli(&Vec::from_iter(user.split_whitespace())), "OK\n");
+        relay.run(&["check"])
+    };
+    assert!(check_with("~*").stdout.contains("Redis answers"));
+    let mut denials = vec!["~* -evalsha".to_owned(), "~* -script|load".to_owned()];
+    for file in std::fs::read_dir(support::repository("src/cluster")).unwrap() {
+        let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        let calls = source.split("redis.call('").skip(1);
+        denials.extend(calls.map(|call| format!("~* -{}", call.split('\'').next().unwrap())));
+    }
+    let kinds = ["ledger", "lease", "line", "relays", "receipt", "date", "reply"];
+    for denied in kinds {
+        let allowed = kinds.iter().chain(&["check"]).filter(|kind| **kind != denied);
+        denials.push(allowed.map(|kind| format!("~bird-relay:{kind}* ")).collect());
+    }
+    denials.sort();
+    denials.dedup();
+    assert!(denials.len() > 20);
+    for rules in denials {
+        let report = check_with(&rules);
+        assert!(!report.status.success() && report.stdout.contains(ALONE), "{rules}");
+    }
+}
+
+#[test]
+fn a_relay_that_may_not_run_the_receipts_script_does_not_join() {
+    let (api, redis) = (exhausted_api(), Redis::start());
+    redis.cli(&["ACL", "SETUSER", "default", "-pexpireat"]);
+    let relay = Relay::start(&api, &config(&redis.url(), "a", HOLD));
+    assert_is_alone(&relay, "can't run this command");
+    assert_eq!(relay.log_lines(&[JOINED]), [""; 0]);
 }
 
 #[test]

@@ -4,8 +4,12 @@
 mod support;
 
 mod access;
+mod cable;
+mod dates;
+mod doubles;
 mod failover;
 mod outage;
+mod peers;
 mod postfix;
 mod quota;
 mod receipts;
@@ -95,9 +99,30 @@ fn insist(relay: &Relay, mail: &Mail) -> Reply {
 fn settle(api: &Sandbox, relays: impl IntoIterator<Item = Relay>) -> Vec<String> {
     let mut subjects = Vec::new();
     for mut relay in relays {
+        // The last message does not push out mail that is withheld.
+        eventually("a queue to empty", || status(&relay)["queue"]["pending"] == 0);
         subjects = relay.settle(api);
     }
     subjects
+}
+
+#[track_caller]
+fn status(relay: &Relay) -> serde_json::Value {
+    relay.run(&["status", "--json"]).json()
+}
+
+/// The sorted subjects of all that the API got, once every queue is empty.
+#[track_caller]
+fn drained(api: &Sandbox, relays: &[Relay]) -> Vec<String> {
+    for relay in relays {
+        eventually("a queue to empty", || status(relay)["queue"]["pending"] == 0);
+    }
+    api.subjects()
+}
+
+/// The same message with a Date at this time of one day.
+fn dated(mail: &Mail, time: &str) -> Mail {
+    mail.clone().header("Date", &format!("Mon, 2 Mar 2026 {time}:00 +0000"))
 }
 
 /// The one code block of docs/cluster.md in this language.

@@ -35,24 +35,22 @@ fn without_redis_at_the_start_receipts_are_local_and_are_shared_when_it_comes() 
     redis.kill();
     let [a, b] = ["a", "b"].map(|name| Relay::start(&api, &config(&redis.url(), name, HOLD)));
     a.wait_for_log(&[ALONE, "refused"]);
-    let [retried, waiting, doubled] = ["retried", "waiting", "doubled"].map(Mail::new);
+    // Until Bird has named a limit, a relay assumes that it is 10.
+    load(&[(&a, "a", 10), (&b, "b", 10)]);
+    let [retried, waiting, both] = ["retried", "waiting", "both"].map(Mail::new);
     let id = a.send(&retried).expect("452").queue_id();
     a.send(&retried).expect("250").containing(&id);
     a.send(&waiting).expect("452");
-    a.send(&doubled).expect("452");
-    b.send(&doubled).expect("452");
+    a.send(&both).expect("452");
+    b.send(&both).expect("452");
 
     redis.restart();
-    wait_for_receipts(&redis, "pending", 3);
+    eventually("a copy to go", || [&a, &b].iter().any(|r| !r.log_lines(&["withdrawn"]).is_empty()));
     b.send(&waiting).expect("451");
-    // Either holder may vouch for its own copy, and that settles both receipts.
-    b.send(&doubled).expect("250");
     reopen(&api);
     insist(&b, &waiting).expect("250 2.0.0 already kept");
-    api.wait_for(4);
-    a.send(&doubled).expect("250 2.0.0 queued as");
     assert_eq!(a.log_lines(&[ALONE]).len(), 1);
-    assert_eq!(settle(&api, [a, b]), ["doubled", "doubled", "doubled", "retried", "waiting"]);
+    assert_eq!(drained(&api, &[a, b])[20..], ["both", "retried", "waiting"]);
 }
 
 #[test]
@@ -92,11 +90,12 @@ fn a_frozen_redis_holds_up_no_reply_for_long() {
     assert!(b.terminate().success());
     b.restart();
     b.send(&Mail::new("third")).expect("250");
-    assert_eq!(api.subjects(), ["first", "second", "third"]);
 
     redis.thaw();
     wait_for_joins(&a, 2);
     wait_for_joins(&b, 2);
+    api.wait_for(3);
+    assert_eq!(api.subjects(), ["first", "second", "third"]);
     api.set(json!({"quota": 0}));
     let mail = Mail::new("held");
     a.send(&mail).expect("452");
@@ -164,10 +163,12 @@ fn a_ledger_that_cannot_be_read_is_left_to_expire() {
 #[test]
 fn what_a_relay_learnt_alone_it_brings_to_a_ledger_that_another_began() {
     let (api, mut redis) = (Sandbox::start("--quota 1 --window 600"), Redis::start());
-    let [mut a, b] = relays(&api, &redis, HOLD);
+    let mut a = Relay::start(&api, &config(&redis.url(), "a", QUEUE));
+    let b = Relay::start(&api, &config(&redis.url(), "b", HOLD));
     redis.kill();
     assert!(!a.wait_for_log(&[ALONE]).contains("TLS"));
     a.send(&Mail::new("first")).expect("250");
+    a.wait_for_log(&["sent", "bird_id"]);
     a.signal(Signal::STOP);
     redis.restart();
     wait_for_joins(&b, 2);

@@ -94,10 +94,15 @@ impl HaProxy {
     fn start(a: &Relay, b: &Relay) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let dir = tempfile::tempdir().unwrap();
+        let server = |relay: &Relay| {
+            let url = relay.url("");
+            let http_port = url.rsplit(':').next().unwrap();
+            format!("{} send-proxy-v2 check port {http_port}", relay.address())
+        };
         let changes = [
             ("10.0.0.10:25", address.to_string()),
-            ("10.0.0.11:2525", a.address().to_string()),
-            ("10.0.0.12:2525", b.address().to_string()),
+            ("10.0.0.11:2525 send-proxy-v2 check port 9025", server(a)),
+            ("10.0.0.12:2525 send-proxy-v2 check port 9025", server(b)),
             ("/run/haproxy", dir.path().display().to_string()),
         ];
         let file = dir.path().join("haproxy.cfg");
@@ -115,12 +120,49 @@ impl HaProxy {
         answer.trim().into()
     }
 
-    /// `scur`, the fifth column.
-    fn sessions(&self, server: &str) -> usize {
+    fn column(&self, server: &str, index: usize) -> String {
         let (table, start) = (self.order("show stat"), format!("smtp,{server},"));
         let row = table.lines().find(|row| row.starts_with(&start)).unwrap();
-        row.split(',').nth(4).unwrap().parse().unwrap()
+        row.split(',').nth(index).unwrap().into()
     }
+
+    fn sessions(&self, server: &str) -> usize {
+        self.column(server, 4).parse().unwrap()
+    }
+
+    fn state(&self, server: &str) -> String {
+        self.column(server, 17)
+    }
+}
+
+/// A relay as the manual sets it up, which trusts `client`. `more` starts with a table.
+fn manuals_relay(api: &Sandbox, redis: &Redis, name: &str, client: &str, more: &str) -> Relay {
+    let changes = [
+        ("10.0.0.11:2525", "127.0.0.1:0".into()),
+        ("10.0.0.11:9025", "127.0.0.1:0".into()),
+        ("10.0.0.10", "127.0.0.1".into()),
+        ("10.0.1.0/24", client.into()),
+        ("10.0.0.20:6379", redis.address.to_string()),
+        ("\"a\"", format!("{name:?}")),
+    ];
+    Relay::start(api, &(on_loopback("toml", &changes) + PATIENT + more))
+}
+
+#[test]
+fn the_manuals_check_takes_a_full_relay_out_of_rotation_until_it_has_room() {
+    let api = exhausted_api();
+    let redis = Redis::with_options(&["--requirepass", "PASSWORD"]);
+    let a = manuals_relay(&api, &redis, "a", "127.0.0.1", "[spool]\nmax_messages = 1");
+    let b = manuals_relay(&api, &redis, "b", "127.0.0.1", "");
+    let proxy = HaProxy::start(&a, &b);
+    let send = || Smtp::open(proxy.address).send(&Mail::new("message"));
+    eventually("a relay to be full", || send().text.contains("the spool is full"));
+    eventually("HAProxy to notice", || proxy.state("a") == "DOWN");
+    for _ in 0..4 {
+        send().containing(" as ");
+    }
+    reopen(&api);
+    eventually("it to be back", || proxy.state("a") == "UP");
 }
 
 #[test]
@@ -128,16 +170,7 @@ fn the_manuals_recipe_delivers_exactly_once_and_a_relay_can_be_retired() {
     const CLIENT: &str = "127.0.0.7";
     let api = Sandbox::start("--quota 10 --window 3");
     let redis = Redis::with_options(&["--requirepass", "PASSWORD"]);
-    let [mut a, b] = ["a", "b"].map(|name| {
-        let changes = [
-            ("10.0.0.11:2525", "127.0.0.1:0".into()),
-            ("10.0.0.10", "127.0.0.1".into()),
-            ("10.0.1.0/24", CLIENT.into()),
-            ("10.0.0.20:6379", redis.address.to_string()),
-            ("\"a\"", format!("{name:?}")),
-        ];
-        Relay::start(&api, &(on_loopback("toml", &changes) + PATIENT))
-    });
+    let [mut a, b] = ["a", "b"].map(|name| manuals_relay(&api, &redis, name, CLIENT, ""));
     let proxy = HaProxy::start(&a, &b);
     // Trust follows the client's address, not HAProxy's.
     Smtp::open(proxy.address).send(&Mail::new("stranger")).expect("530");
@@ -150,7 +183,6 @@ fn the_manuals_recipe_delivers_exactly_once_and_a_relay_can_be_retired() {
 
     assert_eq!(proxy.order("set server smtp/a state drain"), "");
     subjects.extend(submit(&postfix, "late", 10));
-    let status = |relay: &Relay| relay.run(&["status", "--json"]).success().json();
     eventually("its sessions to end", || proxy.sessions("a") == 0);
     eventually("its queue to empty", || status(&a)["queue"]["pending"] == 0);
     assert!(a.terminate().success());

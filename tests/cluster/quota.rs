@@ -134,11 +134,12 @@ fn another_prefix_has_another_ledger_and_other_receipts() {
     two.send(&mail).expect("250 2.0.0 queued as");
     assert_eq!(ample.subjects(), ["for both"]);
     let mut owners = BTreeMap::<String, usize>::new();
-    for key in redis.keys("*") {
+    // Replies come and go.
+    for key in redis.keys("*").iter().filter(|key| !key.contains(":reply:")) {
         *owners.entry(key.split(':').next().unwrap().into()).or_default() += 1;
     }
-    // A ledger and a lease each, and one receipt.
-    assert_eq!(owners, [("one".into(), 3), ("two".into(), 2)].into());
+    // A ledger, a roster and a lease each, and one receipt.
+    assert_eq!(owners, [("one".into(), 4), ("two".into(), 3)].into());
 }
 
 #[test]

@@ -106,3 +106,53 @@ fn an_idempotency_header_makes_one_mail_of_many_submissions() {
     assert_eq!(relay.settle(&api), ["order-1", "order-2"]);
     assert_eq!(api.messages()[0].header("X-Bird-Idempotency-Key"), None);
 }
+
+/// The same message with a Date on this day of a month, at this time.
+fn dated(mail: &Mail, day: u8, time: &str) -> Mail {
+    mail.clone().header("Date", &format!("{day} Mar 2026 {time} +0000"))
+}
+
+#[test]
+fn an_alert_with_the_same_message_id_and_a_later_date_is_a_new_message() {
+    let api = exhausted_api();
+    let mut relay = Relay::start(&api, AWAIT_VERDICT);
+    let alert = Mail::new("alert");
+    let id = relay.send(&dated(&alert, 2, "10:00:00")).expect("452").queue_id();
+    reopen(&api);
+    relay.wait_for_log(&[&id, &api.wait_for(1)[0].id]);
+    relay.restart();
+    for (day, time) in [(5, "10:00:00"), (2, "10:15:01"), (2, "09:44:59")] {
+        assert_ne!(relay.send(&dated(&alert, day, time)).expect("250").queue_id(), id);
+    }
+    relay.send(&dated(&alert, 2, "10:15:00")).expect("250").containing(&id);
+    assert_eq!(relay.settle(&api), ["alert"; 4]);
+}
+
+#[test]
+fn alerts_that_are_held_together_each_absorb_their_own_retry() {
+    let api = exhausted_api();
+    let mut relay = Relay::start(&api, AWAIT_VERDICT);
+    let alert = Mail::new("alert");
+    let send = |relay: &Relay, time| relay.send(&dated(&alert, 2, time));
+    let ids = ["10:00:00", "10:29:00", "11:00:00", "12:00:00"]
+        .map(|time| send(&relay, time).expect("452").queue_id());
+    relay.restart();
+    send(&relay, "10:00:00").expect("250").containing(&ids[0]);
+    send(&relay, "10:31:00").expect("250").containing(&ids[1]);
+    eventually("it to be deleted", || relay.run(&["queue", "delete", &ids[3]]).status.success());
+    reopen(&api);
+    api.wait_for(3);
+    send(&relay, "10:59:00").expect("250").containing(&ids[2]);
+    assert_ne!(send(&relay, "12:00:00").queue_id(), ids[3]);
+    assert_eq!(relay.settle(&api), ["alert"; 4]);
+}
+
+#[test]
+fn an_idempotency_header_holds_whatever_the_date() {
+    let api = Sandbox::start("");
+    let mut relay = Relay::start(&api, AWAIT_VERDICT);
+    let order = Mail::new("order").header("X-Bird-Idempotency-Key", "order-1");
+    let id = relay.send(&dated(&order, 2, "10:00:00")).expect("250").queue_id();
+    relay.send(&dated(&order, 2, "12:00:00")).expect("250").containing(&id);
+    assert_eq!(relay.settle(&api), ["order"]);
+}
