@@ -36,7 +36,7 @@ impl Sub<Duration> for Moment {
     }
 }
 
-/// A time by both clocks.
+/// One point in time, by the running clock and by the wall clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub running: Moment,
@@ -66,6 +66,7 @@ pub fn system_wall_clock() -> WallClock {
     Arc::new(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |span| span.as_millis() as u64))
 }
 
+/// Tells the time. The running clock goes on from where the last relay on this spool stopped.
 pub struct Clock {
     started: Instant,
     resumed_from: Moment,
@@ -81,6 +82,7 @@ impl Clock {
         Stamp { running: self.resumed_from + self.started.elapsed(), wall: (self.wall)() }
     }
 
+    /// The instant for a timer that is to fire at `moment`.
     pub fn instant(&self, moment: Moment) -> Instant {
         self.started + moment.since(self.resumed_from)
     }

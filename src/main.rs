@@ -5,8 +5,9 @@ fn main() -> std::process::ExitCode {
     bird_relay::cli::main()
 }
 
-/// Once it has freed a large buffer, glibc serves the next from its heaps, one for each of many
-/// threads, and keeps them. With large messages that takes four times the memory that is in use.
+/// Makes glibc give large buffers back to the system. By default, once it has freed one, it serves
+/// the next from its per-thread heaps, which it keeps. With large messages the process would then
+/// take four times the memory that is in use.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
 fn return_large_buffers() {

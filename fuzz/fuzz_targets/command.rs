@@ -3,12 +3,12 @@
 #![no_main]
 
 use bird_relay::convert::{MailRules, resolve_recipient};
-use bird_relay::smtp::{Event, Offer, Policy, Reply, Session, StartTls};
+use bird_relay::smtp::{Event, Offer, Reply, Session, SessionPolicy, StartTls};
 
 #[derive(Default)]
 struct Open(Vec<u8>);
 
-impl Policy for Open {
+impl SessionPolicy for Open {
     fn refresh(&mut self) {}
 
     fn offer(&self) -> Offer<'_> {

@@ -3,8 +3,8 @@
 #![no_main]
 
 use bird_relay::config::Config;
-use bird_relay::mail::{Envelope};
 use bird_relay::convert::{SignedMail, convert};
+use bird_relay::mail::Envelope;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut config = Config::default();

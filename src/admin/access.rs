@@ -39,6 +39,8 @@ impl IntoResponse for Denial {
     }
 }
 
+/// Refuses a Host that is not known, against DNS rebinding.
+///
 /// Any web site can point its own name at this machine, and then read the page through a browser
 /// here. It cannot do that with an IP address. The port is free, for tunnels and proxies.
 pub fn check_host(headers: &HeaderMap, settings: &Http) -> Result<(), Denial> {
@@ -65,7 +67,7 @@ pub fn check_token(headers: &HeaderMap, settings: &Http, bound: SocketAddr) -> R
     }
 }
 
-/// RFC 6750 2.1, or the password of RFC 7617 2.
+/// The hash of the bearer token (RFC 6750 2.1) or the password (RFC 7617 2) that the client gave.
 fn offered(headers: &HeaderMap) -> Option<blake3::Hash> {
     let field = str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
     let (scheme, value) = field.split_once(' ')?;

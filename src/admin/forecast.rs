@@ -1,4 +1,7 @@
-//! When the quota will have let a backlog go. Does no I/O.
+//! Estimates how long a backlog takes to drain under the quota. Does no I/O.
+//!
+//! For a given time it is easy to say how many requests the policies allow, singly and in batches.
+//! [`Forecast::seconds`] searches for the least time in which that covers the backlog.
 
 use std::time::Duration;
 
@@ -9,7 +12,7 @@ use crate::quota::Standing;
 const BATCH_POLICY: &str = "email_batch";
 /// Batches in a window on the smallest plan. Bird names the true limit only in a batch's reply.
 pub const ASSUMED_BATCHES: u64 = 5;
-/// Until then, the drain takes a batch to be worth this many single sends.
+/// Until Bird names that limit, the drain takes a batch to be worth this many single sends.
 const ASSUMED_BATCH_WORTH: f64 = 2.0;
 const USUAL_PERIOD: Duration = Duration::from_secs(60);
 /// Each window loses about this much, since the ledger waits until it has surely reset.

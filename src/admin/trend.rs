@@ -14,7 +14,7 @@ pub const HOUR: u64 = 3600;
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Use {
+pub struct QuotaUse {
     pub used: u64,
     pub limit: u64,
 }
@@ -26,7 +26,7 @@ pub struct Slot {
     pub start: u64,
     pub backlog: u64,
     pub paused: bool,
-    pub quota: BTreeMap<String, Use>,
+    pub quota: BTreeMap<String, QuotaUse>,
 }
 
 #[derive(Clone, Default)]
@@ -43,7 +43,7 @@ impl Trend {
             let Some(limit) = policy.limit else { continue };
             let used = limit.saturating_sub(policy.remaining.unwrap_or(limit));
             let peak = slot.quota.entry(name.into()).or_default();
-            *peak = Use { used: peak.used.max(used), limit };
+            *peak = QuotaUse { used: peak.used.max(used), limit };
         }
     }
 

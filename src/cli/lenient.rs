@@ -1,5 +1,5 @@
-//! Reads what it can from a configuration file that has mistakes. A relay outlives a bad edit of
-//! its file, and its commands must still find it.
+//! Reads what it can from a configuration file that has mistakes. A relay keeps running after a
+//! bad edit, and its commands must still find it.
 
 use std::path::{Path, PathBuf};
 
@@ -10,10 +10,10 @@ use toml::de::{DeTable, DeValue, Deserializer};
 use crate::config::{Listener, SYSTEM_FILE};
 
 /// The keys that say where a listener is, and whom it serves.
-const ACCESS: [&str; 6] =
+const ACCESS_KEYS: [&str; 6] =
     ["address", "auth", "tls", "certificate", "trusted_networks", "proxy_from"];
 /// The values of `auth` and `tls` that demand something of a client have one of these.
-const DEMANDS: [&str; 2] = ["required", "implicit"];
+const DEMANDING_VALUES: [&str; 2] = ["required", "implicit"];
 
 fn read(file: Option<&Path>) -> Option<(&Path, String)> {
     let file = file.unwrap_or(Path::new(SYSTEM_FILE));
@@ -42,9 +42,10 @@ fn open_listener(table: &Spanned<DeValue>, text: &str) -> Option<Listener> {
     let lines = text.get(table.span().start..)?.lines().skip(1);
     let mut settings = (lines.take_while(|line| !line.trim_start().starts_with('[')))
         .filter_map(|line| line.split('#').next());
-    let demands = settings.any(|line| DEMANDS.iter().any(|word| line.contains(word)));
+    let demands = settings.any(|line| DEMANDING_VALUES.iter().any(|word| line.contains(word)));
     let keys =
         table.get_ref().as_table().filter(|keys| keys.contains_key("address") && !demands)?;
-    let access = keys.clone().into_iter().filter(|(key, _)| ACCESS.contains(&&**key.get_ref()));
+    let access =
+        keys.clone().into_iter().filter(|(key, _)| ACCESS_KEYS.contains(&&**key.get_ref()));
     Listener::deserialize(Deserializer::from(Spanned::new(table.span(), access.collect()))).ok()
 }

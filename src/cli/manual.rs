@@ -6,6 +6,7 @@ use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, italic, roman};
 
+use super::links::LINKS;
 use super::output::{EXIT_STATUSES, Exit, Out};
 use super::sendmail;
 use crate::config::SYSTEM_FILE;
@@ -48,7 +49,7 @@ pub fn man(command: Command) -> anyhow::Result<ExitCode> {
     let statuses = |list: &'static str| list.lines().filter_map(|line| line.split_once("  "));
     terms(&mut roff, "EXIT STATUS", statuses(EXIT_STATUSES));
     terms(&mut roff, "EXIT STATUS OF SENDMAIL", statuses(sendmail::EXIT_STATUSES));
-    terms(&mut roff, "LINKS", super::LINKS);
+    terms(&mut roff, "LINKS", LINKS);
     terms(&mut roff, "ENVIRONMENT", ENVIRONMENT);
     terms(&mut roff, "SIGNALS", SIGNALS);
     terms(&mut roff, "FILES", [(SYSTEM_FILE, "The configuration, unless another is named.")]);

@@ -6,6 +6,7 @@ mod convert;
 mod global;
 mod hash_password;
 mod lenient;
+mod links;
 mod manual;
 mod output;
 mod permission;
@@ -16,7 +17,7 @@ mod serve;
 mod status;
 mod target;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -25,10 +26,6 @@ use self::global::Global;
 use self::target::AS_OWNER;
 use crate::process::streams;
 use crate::server::sighup;
-
-/// The names under which a link to the program stands for a command.
-const LINKS: [(&str, &str); 2] =
-    [("sendmail", "bird-relay sendmail"), ("mailq", "bird-relay queue list")];
 
 /// An SMTP submission relay for Bird's email API
 ///
@@ -81,12 +78,7 @@ impl Drop for FlushAtExit {
 }
 
 pub fn main() -> ExitCode {
-    let mut words: Vec<_> = std::env::args_os().collect();
-    let is_called = |link: &str| words.first().is_some_and(|name| Path::new(name).ends_with(link));
-    if let Some((_, command)) = LINKS.into_iter().find(|(link, _)| is_called(link)) {
-        words.splice(..1, command.split(' ').map(Into::into));
-    }
-    let Cli { mut global, command } = Cli::parse_from(words);
+    let Cli { mut global, command } = Cli::parse_from(links::arguments());
     if !matches!(command, Command::Serve(_)) {
         sighup::release();
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::admin::format::{is_terminal_control, printable};
 
 /// Work that ends sooner shows no progress.
-const QUICK: Duration = Duration::from_millis(700);
+const PROGRESS_DELAY: Duration = Duration::from_millis(700);
 
 pub const EXIT_STATUSES: &str = "\
 0  Done
@@ -47,7 +47,7 @@ impl Out {
         Self { stdout: BufWriter::with_capacity(64 << 10, io::stdout().lock()), closed: false }
     }
 
-    fn outcome(&mut self, written: io::Result<()>) -> anyhow::Result<()> {
+    fn check_write(&mut self, written: io::Result<()>) -> anyhow::Result<()> {
         match written {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.closed = true,
             Err(error) => anyhow::bail!("cannot write to standard output: {error}"),
@@ -56,10 +56,10 @@ impl Out {
         Ok(())
     }
 
-    /// For the program's own text.
+    /// Writes `bytes` unescaped, so not for a user's text on a terminal.
     pub fn raw(&mut self, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
         let written = if self.closed { Ok(()) } else { self.stdout.write_all(bytes.as_ref()) };
-        self.outcome(written)
+        self.check_write(written)
     }
 
     pub fn line(&mut self, text: impl Display) -> anyhow::Result<()> {
@@ -70,7 +70,8 @@ impl Out {
         self.line(format_args!("{label:<12} {value}"))
     }
 
-    /// JSON escapes only the C0 controls. The others can be in its strings alone.
+    /// Writes JSON with the terminal controls escaped that JSON itself leaves alone. They can occur
+    /// only inside strings, so `\u` escapes keep it valid.
     pub fn json_text(&mut self, json: &str) -> anyhow::Result<()> {
         let mut rest = json;
         while let Some((at, c)) =
@@ -88,7 +89,7 @@ impl Out {
 
     pub fn flush(&mut self) -> anyhow::Result<()> {
         let flushed = self.stdout.flush();
-        self.outcome(flushed)
+        self.check_write(flushed)
     }
 
     pub fn end(mut self, exit: impl Into<ExitCode>) -> anyhow::Result<ExitCode> {
@@ -105,10 +106,10 @@ pub fn remark_line(text: impl Display) -> String {
     format!("bird-relay: {}\n", printable(&text.to_string()))
 }
 
-/// Shows on standard error, if that is a terminal, and leaves nothing behind.
+/// A progress bar. Shows on standard error, if that is a terminal, and leaves nothing behind.
 pub struct Progress {
     pub bar: ProgressBar,
-    /// Until the bar is shown.
+    /// When the work began. `None` once the bar is shown.
     began: Option<Instant>,
 }
 
@@ -118,7 +119,7 @@ impl Progress {
     }
 
     fn show_if_slow(&mut self, template: &str) {
-        if self.began.take_if(|began| began.elapsed() >= QUICK).is_some() {
+        if self.began.take_if(|began| began.elapsed() >= PROGRESS_DELAY).is_some() {
             self.bar.set_style(ProgressStyle::with_template(template).expect("a fixed template"));
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
@@ -136,7 +137,11 @@ impl Progress {
     pub fn during<T: Send>(&mut self, what: &'static str, work: impl FnOnce() -> T + Send) -> T {
         let (ending, ended) = std::sync::mpsc::channel::<()>();
         std::thread::scope(|scope| {
-            let working = scope.spawn(move || (work(), drop(ending)).0);
+            let working = scope.spawn(move || {
+                let result = work();
+                drop(ending);
+                result
+            });
             loop {
                 self.show_if_slow("{spinner} {msg}");
                 self.bar.set_message(what);

@@ -17,7 +17,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> ExitCode {
     serve(global, args).unwrap_or_else(|error| {
-        // Behind the log's last lines, and like them with no endless wait for a reader.
+        // Through the log's queue, so that this follows its last lines and cannot block the exit.
         format!("{error:#}").lines().for_each(|line| streams::STDERR.print(remark_line(line)));
         ExitCode::FAILURE
     })

@@ -23,7 +23,11 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let status =
         ControlClient::open(global, &args.spool)?.status(&ControlRequest::Status, global)?;
     let mut out = Out::new();
-    if global.json { out.json(&status) } else { report(&mut out, &status) }?;
+    if global.json {
+        out.json(&status)?;
+    } else {
+        report(&mut out, &status)?;
+    }
     out.end(if args.check && !status.concerns().is_empty() { Exit::Attention } else { Exit::Done })
 }
 

@@ -76,7 +76,8 @@ impl Target {
         Ok(Self { config: config.clone(), path, purpose, running_only: false })
     }
 
-    /// A relay outlives a bad edit of its file, and that is no time to lose `queue pause`.
+    /// Finds a running relay although the file has mistakes. The relay keeps running after a bad
+    /// edit, and commands such as `queue pause` must still reach it.
     fn find_despite_bad_config(
         mistake: anyhow::Error,
         global: &Global,

@@ -6,22 +6,46 @@ use anyhow::{Context, anyhow, bail, ensure};
 use toml::de::DeTable;
 
 use super::mistake::{self, Mistake, Source};
-use super::{Config, placeholder, validate};
+use super::root::Config;
+use super::{placeholder, validate};
 
 /// A path such as `~/spool` may have been used as it stands, and its mail must not be left behind.
 const MOVED_SPOOL: &str = ". If a relay has run with this path, move its folder to the new one";
 
-pub(super) fn load(path: &Path) -> anyhow::Result<Config> {
+/// Read when no file is named, if it exists.
+pub const SYSTEM_FILE: &str = "/etc/bird-relay/bird-relay.toml";
+
+impl Config {
+    /// Reads and validates `path`, else the system's file, else gives the defaults. Reads none of
+    /// the files that the config names. If the file cannot be read, the cause is an `io::Error`.
+    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let system = Path::new(SYSTEM_FILE);
+        match path {
+            Some(path) => load(path),
+            // A file that is hidden from this user is not an absent one.
+            None if matches!(system.try_exists(), Ok(false)) => Ok(Self::default()),
+            None => load(system),
+        }
+    }
+
+    /// `FILE:LINE: KEY` for a key such as `listener[0].certificate`, to put in front of a mistake
+    /// that shows only when the value is used.
+    pub fn place(&self, key: &str) -> String {
+        place(self.source.as_deref(), key)
+    }
+}
+
+fn load(path: &Path) -> anyhow::Result<Config> {
     let (text, malformed) = read(path)?;
     let source = Source { path, text: &text };
     if malformed {
         let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
         bail!("{}: this is not UTF-8; save the file as UTF-8", source.line(offset));
     }
-    let document = DeTable::parse(&text).map_err(|error| anyhow!(source.syntax(&error)))?;
+    let document = DeTable::parse(&text).map_err(|error| anyhow!(source.syntax_error(&error)))?;
     report(&source, &placeholder::mistakes(document.get_ref()))?;
     let mut config: Config = serde_path_to_error::deserialize(toml::Deserializer::from(document))
-        .map_err(|error| anyhow!(source.shape(&error)))?;
+        .map_err(|error| anyhow!(source.schema_error(&error)))?;
     config.mail.postmaster = config.notices.as_ref().map(|notices| notices.postmaster.clone());
     report(&source, &validate::mistakes(&config))?;
 
@@ -56,9 +80,9 @@ fn read(path: &Path) -> anyhow::Result<(String, bool)> {
     Ok((text.into_owned(), malformed))
 }
 
-pub(super) fn place(path: Option<&Path>, key: &str) -> String {
+fn place(path: Option<&Path>, key: &str) -> String {
     match path.map(|path| (path, read(path))) {
         Some((path, Ok((text, _)))) => Source { path, text: &text }.place(key),
-        _ => mistake::shown(key),
+        _ => mistake::without_indexes(key),
     }
 }

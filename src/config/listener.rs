@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Deserializer};
 
-use super::Secret;
+use super::secret::Secret;
 use crate::convert::SendOptions;
 
 /// What happens to a message when the quota is exhausted.

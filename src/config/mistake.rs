@@ -1,12 +1,12 @@
-//! Words a mistake in the file, with its line and key. The parsers quote the value, which is left
-//! out here: a secret may have been pasted under any key.
+//! Describes a mistake in the file, with its line and key. The parsers quote the value, which is
+//! left out here: a secret may have been pasted under any key.
 
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
 /// The parsers' words for what they expected, and ours.
-const PLAINER: [(&str, &str); 11] = [
+const REWORDINGS: [(&str, &str); 11] = [
     ("expected a duration", r#"expected a time in quotes, such as "30s", "15m" or "5d""#),
     ("expected parsable string", SIZE),
     ("expected an integer or string", SIZE),
@@ -74,10 +74,10 @@ impl Source<'_> {
 
     /// `FILE:LINE: KEY`.
     pub fn place(&self, key: &str) -> String {
-        format!("{}: {}", self.line(self.find(key).0), shown(key))
+        format!("{}: {}", self.line(self.find(key).0), without_indexes(key))
     }
 
-    pub fn syntax(&self, error: &toml::de::Error) -> String {
+    pub fn syntax_error(&self, error: &toml::de::Error) -> String {
         let offset = error.span().map_or(0, |span| span.start);
         let start = self.text.get(..offset).and_then(|before| before.rfind('\n'));
         let (earlier, rest) = self.text.split_at(start.map_or(0, |at| at + 1));
@@ -107,7 +107,7 @@ impl Source<'_> {
     }
 
     /// An unknown or missing key, or a value of the wrong type.
-    pub fn shape(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> String {
+    pub fn schema_error(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> String {
         let (key, message) = (error.path().to_string(), error.inner().message());
         // serde puts what it found before this, and what it wanted after.
         let cause = match message.rsplit_once(", expected ") {
@@ -121,15 +121,15 @@ impl Source<'_> {
             Some((_, wanted)) => format!("expected {wanted}"),
             None => message.replace("missing field", "missing key"),
         };
-        let plainer = PLAINER.iter().find(|(theirs, _)| cause.starts_with(theirs));
+        let plainer = REWORDINGS.iter().find(|(theirs, _)| cause.starts_with(theirs));
         format!("{}: {}", self.place(&key), plainer.map_or(&*cause, |(_, ours)| ours))
     }
 }
 
 /// A key without its indexes, which the line number makes needless.
-pub(super) fn shown(key: &str) -> String {
+pub(super) fn without_indexes(key: &str) -> String {
     let mut pieces = key.split('[');
-    let mut shown = pieces.next().unwrap_or_default().to_owned();
-    shown.extend(pieces.map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after)));
-    shown.replace(char::is_control, "?")
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    plain.extend(pieces.map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after)));
+    plain.replace(char::is_control, "?")
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::Secret;
+use super::secret::Secret;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
 

@@ -12,19 +12,22 @@ use ipnet::IpNet;
 use redis::IntoConnectionInfo;
 use url::{Host, Url};
 
+use super::limits::Limits;
+use super::listener::{Listener, Tls, User};
 use super::mistake::Mistake;
+use super::root::Config;
 use super::tables::DAY;
-use super::{Config, Limits, Listener, Tls, User};
 use crate::convert::{check_address_pattern, is_address};
 
-const MOMENT: Duration = Duration::from_millis(1);
+const MILLISECOND: Duration = Duration::from_millis(1);
 /// Bounds that keep sums of times and instants from overflowing.
-const TIMEOUT: RangeInclusive<Duration> = MOMENT..=DAY;
-const AGES: Duration = Duration::from_secs(3650 * DAY.as_secs());
+const TIMEOUT: RangeInclusive<Duration> = MILLISECOND..=DAY;
+const TEN_YEARS: Duration = Duration::from_secs(3650 * DAY.as_secs());
 /// In KiB. Each login that is being checked takes this much.
 const MAX_HASH_MEMORY: u32 = 256 * 1024;
 
-/// How other programs are told where to read a secret.
+/// In other programs, a value that starts like this says where to read the secret. Here it would
+/// be the secret itself.
 const SECRET_SOURCES: [&str; 5] = ["env:", "file:", "/etc/", "/run/", "/var/"];
 
 #[derive(Default)]
@@ -35,15 +38,15 @@ impl Findings {
         self.0.push(Mistake { key: key.to_string(), cause: cause.to_string() });
     }
 
-    fn require(&mut self, holds: bool, key: impl Display, cause: impl Display) {
-        if !holds {
+    fn require(&mut self, condition: bool, key: impl Display, cause: impl Display) {
+        if !condition {
             self.add(key, cause);
         }
     }
 
     /// Takes a complaint about a key within `table`.
-    fn within(&mut self, table: &str, verdict: Result<(), (String, String)>) {
-        if let Err((key, cause)) = verdict {
+    fn within(&mut self, table: &str, checked: Result<(), (String, String)>) {
+        if let Err((key, cause)) = checked {
             self.add(format_args!("{table}.{key}"), cause);
         }
     }
@@ -155,8 +158,8 @@ fn api_and_spool(Config { api, spool, .. }: &Config, found: &mut Findings) {
     if let Some(max) = spool.max_messages_per_principal {
         found.positive("spool.max_messages_per_principal", max);
     }
-    found.time("spool.expire_after", spool.expire_after, MOMENT..=AGES);
-    found.time("spool.keep_failed", spool.keep_failed, Duration::ZERO..=AGES);
+    found.time("spool.expire_after", spool.expire_after, MILLISECOND..=TEN_YEARS);
+    found.time("spool.keep_failed", spool.keep_failed, Duration::ZERO..=TEN_YEARS);
 }
 
 fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings) {
@@ -187,7 +190,7 @@ fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings
             let is_one = is_address(address) && !address.starts_with(['*', '|']);
             found.require(is_one, key, "expected one bare address, with its domain");
         }
-        found.time("notices.interval", notices.interval, Duration::ZERO..=AGES);
+        found.time("notices.interval", notices.interval, Duration::ZERO..=TEN_YEARS);
     }
     if let Some(cluster) = cluster {
         found.require(
@@ -241,7 +244,7 @@ fn listener(listener: &Listener, table: &str, found: &mut Findings) {
     {
         for (index, network) in networks.iter().enumerate() {
             found.require(
-                !is_vast(network),
+                !is_too_wide(network),
                 format!("{}[{index}]", key(name)),
                 "a network this wide makes an open relay; name your own networks",
             );
@@ -289,7 +292,7 @@ fn is_word(text: &str) -> bool {
 }
 
 /// Wider than the widest private network, 10.0.0.0/8 or fc00::/7.
-fn is_vast(network: &IpNet) -> bool {
+fn is_too_wide(network: &IpNet) -> bool {
     network.prefix_len() < if network.addr().is_ipv4() { 8 } else { 7 }
 }
 

@@ -6,10 +6,13 @@ use base64::Engine;
 use mail_parser::parsers::MessageStream;
 use mail_parser::{Addr, Address, HeaderValue};
 
-use super::charset::Unlabelled;
+use super::changes::Changes;
 use super::header::{Header, unfold};
+use super::line;
+use super::line::quoted;
+use super::rejection::Rejection;
 use super::rfc2047::{self, Piece};
-use super::{Changes, Rejection, line, quoted};
+use super::unlabelled::Unlabelled;
 use crate::mail::Mailbox;
 
 const MAX_NAME_CHARS: usize = 256;
@@ -92,7 +95,7 @@ pub fn public_domain(domain: &str) -> Option<Cow<'_, str>> {
     (domain.split('.').all(is_label) && !is_number && !is_host_name(&domain)).then_some(domain)
 }
 
-/// What a machine with no domain calls itself.
+/// Whether this is what a machine with no domain calls itself: `nas` or `nas.localdomain`.
 pub fn is_host_name(domain: &str) -> bool {
     domain.rsplit_once('.').is_none_or(|(_, top)| top.eq_ignore_ascii_case("localdomain"))
 }
@@ -104,8 +107,9 @@ pub fn is_private(address: &str) -> bool {
     split(&address).1.is_some_and(|domain| ENDINGS.iter().any(|end| domain.ends_with(end)))
 }
 
-/// Counts separators, since parsing takes a hundred times the memory of a list of short names.
-pub fn check_listed(header: &Header) -> Result<(), Rejection> {
+/// Refuses a header with too many addresses. It only counts separators, since parsing
+/// takes a hundred times the memory of a list of short names.
+pub fn check_address_count(header: &Header) -> Result<(), Rejection> {
     let lists = ["From", "Reply-To", "To", "Cc", "Bcc"].into_iter().flat_map(|n| header.all(n));
     let entries = lists.map(|list| {
         let list = rfc2047::decode(&String::from_utf8_lossy(&unfold(list)));
@@ -212,8 +216,8 @@ fn unwrapped(email: &str) -> &str {
     }
 }
 
-/// Takes words with no domain for the start of the next name, as in `Doe, Ann <a@b>`. Not for
-/// recipients, among whom `root` is an address.
+/// Rejoins a name that an unquoted comma has split, as in `Doe, Ann <a@b>`: an entry with no domain
+/// becomes the start of the next name. Not for recipients, among whom `root` is an address.
 pub fn with_whole_names(list: Vec<Mailbox>) -> Vec<Mailbox> {
     let mut joined: Vec<Mailbox> = Vec::new();
     let mut start = 0;

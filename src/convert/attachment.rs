@@ -5,12 +5,14 @@ use std::collections::HashMap;
 
 use base64::Engine;
 
-use super::charset::Unlabelled;
+use super::changes::Changes;
 use super::content::Attachment;
 use super::header::{field_line, lines};
-use super::mime::Part;
+use super::line::quoted;
 use super::parameters::is_token;
-use super::{Changes, line, locations, quoted, text};
+use super::part::Part;
+use super::unlabelled::Unlabelled;
+use super::{line, text};
 
 const MAX_NAME_CHARS: usize = 255;
 
@@ -49,7 +51,7 @@ impl<'p> File<'p> {
             canonical_name: part.file_name(Unlabelled::LOSSLESS),
             content_type,
             id: part.content_id(),
-            location: locations::of(part, unlabelled),
+            location: part.url("Content-Location", unlabelled),
             inline_id: None,
             bytes,
         }

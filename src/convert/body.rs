@@ -6,12 +6,15 @@ use mail_parser::decoders::html::html_to_text;
 use regex_lite::Regex;
 
 use super::attachment::{self, File};
+use super::changes::Changes;
 use super::content::Attachment;
 use super::header::is_listed;
 use super::layout::Layout;
+use super::line::quoted;
 use super::locations::Linker;
+use super::rejection::Rejection;
 use super::text::Text;
-use super::{Changes, Rejection, links, quoted, size};
+use super::{links, size};
 
 const MAX_BODY_CHARS: usize = 524_288;
 const MAX_ATTACHMENTS: usize = 20;
@@ -118,6 +121,7 @@ fn attach_overflow(
     *text += &pointer;
 }
 
+/// Whether `body`, with `spare` more characters, is within Bird's limit.
 fn fits(body: &str, spare: usize) -> bool {
     body.len() + spare <= MAX_BODY_CHARS || body.chars().count() + spare <= MAX_BODY_CHARS
 }
@@ -156,7 +160,8 @@ fn join_html(texts: &[Text], view: &[usize]) -> Result<String, Rejection> {
     Ok(joined)
 }
 
-/// Some readers believe a `<meta>` charset over the header's, and a saved file has no other.
+/// Corrects the HTML's `<meta>` charset to UTF-8. Some readers believe it over the MIME header's,
+/// and a saved file has no other.
 fn relabelled(html: String, changes: &mut Changes) -> String {
     static META: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?i)<meta\s[^<>]*?charset\s*=\s*["']?([\w.:-]+)"#)

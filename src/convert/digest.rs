@@ -2,14 +2,23 @@
 //!
 //! Receipts store the digest, so whatever changes its value needs a new [`VERSION`].
 
-use super::Identity;
-use super::charset::Unlabelled;
 use super::header::Header;
 use super::layout::Layout;
 use super::links::Targets;
+use super::unlabelled::Unlabelled;
 use crate::mail::Envelope;
 
 const VERSION: &[u8] = b"bird-relay content 1";
+
+/// What tells a retry from a new message with equal content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Identity {
+    /// `X-Bird-Idempotency-Key`.
+    Key(String),
+    /// Message-ID, else the top Received, else Date, with the header's name in front.
+    Header(String),
+    None,
+}
 
 pub fn identity(header: &Header) -> Identity {
     if let Some(key) = header.token("X-Bird-Idempotency-Key") {
@@ -44,7 +53,7 @@ pub fn of(envelope: &Envelope, header: &Header, layout: &Layout) -> [u8; 32] {
     if header.token("From").is_none() {
         digest.put(b'f', envelope.mail_from.as_bytes());
     }
-    // A link counts as the file that it points at: clients make up new ids for each attempt.
+    // A link counts as the file that it points at: clients make up new ids each time they send.
     let targets = Targets::of(&layout.files);
     for text in &layout.texts {
         let (tag, bytes) = (if text.is_html { b'h' } else { b't' }, text.canonical());

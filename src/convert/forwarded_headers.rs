@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::charset::Unlabelled;
+use super::changes::Changes;
 use super::content::Category;
 use super::header::{Header, has_prefix, is_listed};
-use super::{Changes, quoted};
+use super::line::quoted;
+use super::unlabelled::Unlabelled;
 use crate::mail::{Field, Recipient};
 
 const MAX_HEADERS: usize = 25;
@@ -45,6 +46,7 @@ struct Candidate<'a> {
     value: String,
 }
 
+/// A lower rank is more important. `None` for a header that is never forwarded.
 fn rank(name: &str) -> Option<usize> {
     if let Some(rank) = IMPORTANT.iter().position(|known| known.eq_ignore_ascii_case(name)) {
         return Some(rank);
@@ -89,15 +91,15 @@ pub fn select(
     }
     candidates.sort_by_key(|candidate| candidate.rank);
 
-    let mut passed: Vec<(String, String)> = Vec::new();
+    let mut forwarded: Vec<(String, String)> = Vec::new();
     for Candidate { rank, name, mut value } in candidates {
         let name = IMPORTANT.get(rank).copied().unwrap_or(name);
         if name == "References" && !fits(&value) {
             changes.note("References is shortened to its first and its latest ids");
             value = shortened_references(&value).unwrap_or(value);
         }
-        let is_full = passed.len() == MAX_HEADERS;
-        let earlier = passed.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let is_full = forwarded.len() == MAX_HEADERS;
+        let earlier = forwarded.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(name));
         match earlier {
             _ if !fits(&value) => dropped.add("left out, being past Bird's 998 characters", name),
             // Bird's headers are a map, and cron repeats X-Cron-Env.
@@ -106,13 +108,13 @@ pub fn select(
                 _ => dropped.add("repeated, and not passed on in full", name),
             },
             None if is_full => dropped.add("left out, being past Bird's limit of 25", name),
-            None => passed.push((name.to_owned(), value)),
+            None => forwarded.push((name.to_owned(), value)),
         }
     }
     for (why, names) in dropped.0 {
         changes.note(format!("headers {why}: {}", names.join(", ")));
     }
-    passed
+    forwarded
 }
 
 fn fits(value: &str) -> bool {
@@ -134,8 +136,12 @@ fn shortened_references(value: &str) -> Option<String> {
     let mut ids = value.split_inclusive('>').map(|id| id.trim_matches([' ', ',']));
     let first = ids.next()?;
     let mut room = MAX_VALUE_CHARS.checked_sub(first.len())?;
-    let has_room = |id: &&str| room.checked_sub(id.len() + 1).map(|left| room = left).is_some();
-    let mut kept: Vec<_> = ids.rev().take_while(has_room).collect();
+    let mut kept = Vec::new();
+    for id in ids.rev() {
+        let Some(left) = room.checked_sub(id.len() + 1) else { break };
+        room = left;
+        kept.push(id);
+    }
     kept.push(first);
     kept.reverse();
     Some(kept.join(" "))

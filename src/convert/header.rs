@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use mail_parser::DateTime;
 
-use super::{Rejection, line};
+use super::line;
+use super::rejection::Rejection;
 
 /// Over the headers of a message and all its parts.
 pub const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -18,7 +19,7 @@ const KNOWN_NAMES: &str = "from to cc bcc subject date message-id mime-version r
 const EVERYDAY_NAMES: &str = "date sender received importance priority organization";
 const KNOWN_PREFIXES: [&str; 5] = ["x-", "content-", "list-", "resent-", "thread-"];
 
-pub struct Field<'a> {
+pub struct HeaderField<'a> {
     pub name: &'a str,
     /// As sent: folded, and with its line end.
     pub value: &'a [u8],
@@ -27,13 +28,18 @@ pub struct Field<'a> {
 
 #[derive(Default)]
 pub struct Header<'a> {
-    pub fields: Vec<Field<'a>>,
+    pub fields: Vec<HeaderField<'a>>,
 }
 
 impl<'a> Header<'a> {
     /// Returns the header and the body. `room` is what is left of [`MAX_HEADER_BYTES`].
+    ///
+    /// Scripts often leave out the empty line after the header, or the whole header, and a line of
+    /// their text can look like a field: `Error: disk full`. So this first reads every line that
+    /// has the form of a field. If no name among them is known, all of it is body. Otherwise,
+    /// where the header did not end properly, the last fields with doubtful names go to the body.
     pub fn split(data: &'a [u8], room: &mut usize) -> Result<(Self, &'a [u8]), Rejection> {
-        let mut fields: Vec<Field> = Vec::new();
+        let mut fields: Vec<HeaderField> = Vec::new();
         let (mut end, mut value_start) = (0, 0);
         let mut separator = None;
         // The first field after a line of spaces, which may have been meant as the empty line.
@@ -52,7 +58,7 @@ impl<'a> Header<'a> {
             } else if let Some((name, value)) = field_line(line) {
                 value_start = end + line.len() - value.len();
                 after_spaces = after_spaces.or(is_after_spaces.then_some(fields.len()));
-                fields.push(Field { name, value, start: end });
+                fields.push(HeaderField { name, value, start: end });
             } else {
                 break;
             }
@@ -76,14 +82,16 @@ impl<'a> Header<'a> {
             return Err(Rejection::malformed("header lines end in a bare CR; use CRLF"));
         }
         let rest = &data[end + separator.unwrap_or(0)..];
-        let text = first_of_text(&fields);
+        let first_doubtful = first_doubtful_field(&fields);
         let is_mime = || fields.iter().any(|f| is_listed(f.name, "mime-version content-type"));
         let count = match separator {
             // msmtp puts its own fields straight before such text.
-            None => check_not_broken(rest, fields[fields.len() - 1].name).map(|()| text)?,
-            Some(_) if after_spaces == Some(text) => text,
+            None => {
+                check_not_broken(rest, fields[fields.len() - 1].name).map(|()| first_doubtful)?
+            }
+            Some(_) if after_spaces == Some(first_doubtful) => first_doubtful,
             // smtplib and swaks add an empty line after it.
-            Some(_) if rest.trim_ascii_start().is_empty() && !is_mime() => text,
+            Some(_) if rest.trim_ascii_start().is_empty() && !is_mime() => first_doubtful,
             Some(_) => fields.len(),
         };
         let body = fields.get(count).map_or(rest, |field| &data[field.start..]);
@@ -118,7 +126,8 @@ impl<'a> Header<'a> {
         self.all(name).next()
     }
 
-    /// The value of a field that holds no prose, on one line, unless it is empty.
+    /// The first field called `name`, on one line and with no encoded word decoded: for ids, dates
+    /// and the like. `None` if it is absent or empty.
     pub fn token(&self, name: &str) -> Option<String> {
         let value = line::one_line(&String::from_utf8_lossy(&unfold(self.first(name)?)));
         (!value.is_empty()).then_some(value)
@@ -182,8 +191,9 @@ fn is_known(name: &str) -> bool {
 }
 
 /// The index from which the fields could as well be lines of text, such as `Error: disk full`.
-fn first_of_text(fields: &[Field]) -> usize {
-    let is_sure = |field: &Field| is_known(field.name) && !is_listed(field.name, EVERYDAY_NAMES);
+fn first_doubtful_field(fields: &[HeaderField]) -> usize {
+    let is_sure =
+        |field: &HeaderField| is_known(field.name) && !is_listed(field.name, EVERYDAY_NAMES);
     let sure = fields.iter().rposition(is_sure).map_or(0, |last| last + 1);
     sure + fields[sure..].iter().take_while(|field| is_known(field.name)).count()
 }
@@ -204,7 +214,7 @@ fn check_not_broken(rest: &[u8], previous: &str) -> Result<(), Rejection> {
     if fields.any(|(name, _)| is_listed(name, "bcc content-type content-transfer-encoding")) {
         return Err(Rejection::malformed(format!(
             "the header line after {} is neither a field nor indented to continue one",
-            super::quoted(previous)
+            line::quoted(previous)
         )));
     }
     Ok(())

@@ -4,11 +4,15 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use super::attachment::File;
-use super::charset::{self, Unlabelled};
+use super::changes::Changes;
+use super::line::quoted;
 use super::locations::{self, Page};
-use super::mime::{Part, bare_id};
+use super::part::{Part, bare_id};
+use super::rejection::Rejection;
+use super::rules::SignedMail;
 use super::text::Text;
-use super::{Changes, Rejection, SignedMail, quoted, size, transfer};
+use super::unlabelled::Unlabelled;
+use super::{charset, size, transfer};
 
 #[derive(Default)]
 pub struct Layout<'p> {
@@ -106,13 +110,15 @@ impl<'p> Walk<'p, '_> {
         }
     }
 
-    /// As against a signed document or a certificate that is attached to ordinary mail.
+    /// Whether the part is an S/MIME message, rather than a signed document or a certificate that
+    /// is attached to ordinary mail.
     fn is_smime(&self, part: &Part) -> bool {
         let name = part.file_name(self.unlabelled).map(|name| name.to_ascii_lowercase());
         !part.content_type.is("smime-type", "certs-only")
             && matches!(name.as_deref(), None | Some("smime.p7m" | "smime.p7z"))
     }
 
+    /// Whether a text part belongs to the body, rather than being an attached file.
     fn is_shown(&self, part: &Part, role: Role) -> bool {
         let disposition = part.disposition.value.as_str();
         let is_linkable =
@@ -225,7 +231,8 @@ impl<'p> Walk<'p, '_> {
         File::of(part, bytes, self.unlabelled)
     }
 
-    /// Python's examples lead scripts to put unrelated texts into one multipart/alternative.
+    /// Attaches the texts that neither view shows, so that they are not lost. Python's examples
+    /// lead scripts to put unrelated texts into one multipart/alternative.
     fn attach_unshown(&mut self) -> Result<(), Rejection> {
         let Layout { texts, views, .. } = &self.layout;
         let mut is_shown = vec![false; texts.len()];

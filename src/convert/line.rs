@@ -14,3 +14,9 @@ pub fn cut(text: &str, chars: usize) -> &str {
     }
     text.char_indices().nth(chars).map_or(text, |(at, _)| &text[..at])
 }
+
+/// A user's text as a reason or a change may quote it: short, and on one line.
+pub fn quoted(text: &str) -> String {
+    let short = cut(text, 80);
+    format!("\"{}{}\"", one_line(short), if short.len() < text.len() { "..." } else { "" })
+}

@@ -7,7 +7,8 @@ use mail_parser::decoders::html::html_to_text;
 use percent_encoding::percent_decode;
 
 use super::attachment::File;
-use super::{Changes, quoted};
+use super::changes::Changes;
+use super::line::quoted;
 
 const MAX_ID_CHARS: usize = 128;
 

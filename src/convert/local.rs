@@ -5,26 +5,28 @@ use std::ops::Range;
 
 use base64::Engine;
 
+use super::changes::Changes;
 use super::header::{Header, MAX_HEADER_BYTES};
-use super::mime::{self, Part};
-use super::{Changes, Rejection, transfer};
+use super::part::Part;
+use super::rejection::Rejection;
+use super::{mime, transfer};
 
 /// As many bytes as fill a line of base64 (RFC 2045, 6.8).
 const BYTES_PER_LINE: usize = 57;
 
-/// A message, divided where [`convert`](super::convert) would divide it.
-pub struct Divided<'a> {
+/// A message, split into header and body just where [`convert`](super::convert) would split it.
+pub struct SplitMessage<'a> {
     /// Each name with its value as written: folded, and with its line end.
     pub fields: Vec<(&'a str, &'a [u8])>,
     pub body: &'a [u8],
 }
 
-pub fn divide(data: &[u8]) -> Result<Divided<'_>, Rejection> {
+pub fn split_message(data: &[u8]) -> Result<SplitMessage<'_>, Rejection> {
     let mut room = MAX_HEADER_BYTES;
     let (header, body) = Header::split(mime::without_file_marks(data)?, &mut room)?;
     header.check_hides_bcc(body)?;
     let fields = header.fields.iter().map(|field| (field.name, field.value)).collect();
-    Ok(Divided { fields, body })
+    Ok(SplitMessage { fields, body })
 }
 
 /// The message with base64 in place of each file that was put in as raw bytes, which a change of

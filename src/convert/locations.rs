@@ -10,12 +10,10 @@ use regex_lite::{Match, Regex};
 use url::Url;
 
 use super::attachment::File;
-use super::charset::Unlabelled;
 use super::links::{Targets, is_valid};
-use super::mime::Part;
+use super::part::{MAX_URL_BYTES, Part};
+use super::unlabelled::Unlabelled;
 
-/// Every link is resolved against the base, so a long one would multiply the work.
-const MAX_URL_BYTES: usize = 2_048;
 const VALUE: &str = r#"\s*(?:"([^"]*)"|'([^']*)'|&quot;([^\s"]*?)&quot;|([^\s"')]+))"#;
 
 static MARKUP: LazyLock<Regex> =
@@ -37,19 +35,6 @@ pub struct Page {
     files: Range<usize>,
 }
 
-/// Where a part says that it came from.
-pub fn of(part: &Part, unlabelled: Unlabelled) -> Option<String> {
-    url_in(part, "Content-Location", unlabelled)
-}
-
-/// RFC 2557, 4.4: a long URL is folded anywhere, and an odd one is written as encoded words.
-fn url_in(part: &Part, field: &str, unlabelled: Unlabelled) -> Option<String> {
-    let raw = part.header.first(field).filter(|raw| raw.len() <= MAX_URL_BYTES)?;
-    let lines: Vec<_> = raw.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).collect();
-    let url = unlabelled.field(&lines.concat());
-    Some(url.trim_matches('"').to_owned()).filter(|url| !url.is_empty())
-}
-
 /// What the links in a multipart/related are relative to, unless a page has a base of its own.
 pub fn base_of(related: &Part, unlabelled: Unlabelled) -> Url {
     base_in(related, Url::parse("thismessage:/").expect("the URL is constant"), unlabelled)
@@ -58,7 +43,7 @@ pub fn base_of(related: &Part, unlabelled: Unlabelled) -> Url {
 /// RFC 2557, 5. Content-Base is from its forerunner, RFC 2110.
 fn base_in(part: &Part, outer: Url, unlabelled: Unlabelled) -> Url {
     let fields = ["Content-Base", "Content-Location"].into_iter();
-    fields.fold(outer, |base, field| rebased(base, url_in(part, field, unlabelled).as_deref()))
+    fields.fold(outer, |base, field| rebased(base, part.url(field, unlabelled).as_deref()))
 }
 
 impl Page {
@@ -93,7 +78,7 @@ impl<'f, 'p> Linker<'f, 'p> {
         let markup = || MARKUP.find_iter(html);
         let named = markup().find_map(|tag| values(&BASE, tag.as_str()).next());
         let base = rebased(page.base.clone(), named.map(|href| href.as_str()));
-        self.turn_to(Page { base: base.clone(), files: page.files.clone() });
+        self.select_page(Page { base: base.clone(), files: page.files.clone() });
         let (mut out, mut done) = (String::new(), 0);
         for tag in markup() {
             for link in values(&EMBEDDED, tag.as_str()) {
@@ -108,7 +93,7 @@ impl<'f, 'p> Linker<'f, 'p> {
         out + &html[done..]
     }
 
-    fn turn_to(&mut self, page: Page) {
+    fn select_page(&mut self, page: Page) {
         if self.page.as_ref() == Some(&page) {
             return;
         }

@@ -3,77 +3,24 @@
 //! mail-parser's own tree has no limits, transcodes text attachments, and loses text that follows
 //! a header without an empty line.
 
-use super::charset::Unlabelled;
+use super::changes::Changes;
 use super::header::{self, Header, MAX_HEADER_BYTES, lines, without_line_end};
 use super::parameters::Parameterised;
-use super::{Changes, Rejection, quoted, rfc2047, transfer};
+use super::part::Part;
+use super::rejection::Rejection;
+use super::transfer;
+use super::unlabelled::Unlabelled;
 
 /// Levels of parts within parts, those of forwarded messages included.
 const MAX_DEPTH: usize = 50;
 const MAX_PARTS: usize = 1_000;
 
-pub struct Part<'a> {
-    pub header: Header<'a>,
-    pub content_type: Parameterised,
-    pub disposition: Parameterised,
-    pub transfer_encoding: String,
-    /// Still in its transfer encoding.
-    pub body: &'a [u8],
-    /// Of a multipart.
-    pub children: Vec<Part<'a>>,
-    /// No boundary follows the part, so it may have been cut off.
-    pub is_unclosed: bool,
-}
-
-impl Part<'_> {
-    pub fn media_type(&self) -> &str {
-        &self.content_type.value
-    }
-
-    pub fn is_multipart(&self) -> bool {
-        self.media_type().starts_with("multipart/")
-    }
-
-    pub fn is_message(&self) -> bool {
-        matches!(self.media_type(), "message/rfc822" | "message/global")
-    }
-
-    pub fn first_leaf(&self) -> &Self {
-        self.children.first().map_or(self, Self::first_leaf)
-    }
-
-    pub fn file_name(&self, unlabelled: Unlabelled) -> Option<String> {
-        let name = self.disposition.text("filename", unlabelled);
-        name.or_else(|| self.content_type.text("name", unlabelled))
-    }
-
-    pub fn content_id(&self) -> Option<String> {
-        // Python encodes an id that is too long for a line, as its own are on cloud hosts.
-        let id = rfc2047::decode(&self.header.token("Content-ID")?);
-        Some(bare_id(&id).to_owned()).filter(|id| !id.is_empty())
-    }
-
-    /// How a reason names the part.
-    pub fn description(&self) -> String {
-        match self.file_name(Unlabelled::default()) {
-            Some(name) => format!("the attachment {}", quoted(&name)),
-            None => format!("a part of type {}", quoted(self.media_type())),
-        }
-    }
-}
-
-/// A Content-ID without its angle brackets, which JavaMail's users often leave out.
-pub fn bare_id(id: &str) -> &str {
-    let id = id.rsplit_once('<').map_or(id, |(_, inside)| inside);
-    id.split_once('>').map_or(id, |(inside, _)| inside).trim()
-}
-
 pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Rejection> {
     super::size::check_submitted(data.len())?;
     let mut parser = Parser { header_room: MAX_HEADER_BYTES, parts: 0, changes };
-    let root = parser.part(without_file_marks(data)?, Place::default())?;
+    let root = parser.part(without_file_marks(data)?, Position::default())?;
     root.header.check_hides_bcc(root.body)?;
-    super::address::check_listed(&root.header)?;
+    super::address::check_address_count(&root.header)?;
     Ok(root)
 }
 
@@ -104,7 +51,7 @@ fn has_time(line: &[u8]) -> bool {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Position {
     depth: usize,
     in_digest: bool,
     is_unclosed: bool,
@@ -119,9 +66,9 @@ struct Parser<'c> {
 }
 
 impl Parser<'_> {
-    fn part<'a>(&mut self, data: &'a [u8], place: Place) -> Result<Part<'a>, Rejection> {
+    fn part<'a>(&mut self, data: &'a [u8], position: Position) -> Result<Part<'a>, Rejection> {
         self.parts += 1;
-        if place.depth > MAX_DEPTH {
+        if position.depth > MAX_DEPTH {
             let reason = format!("MIME parts are nested past the limit of {MAX_DEPTH} levels");
             return Err(Rejection::too_large(reason));
         }
@@ -130,7 +77,7 @@ impl Parser<'_> {
             return Err(Rejection::too_large(reason));
         }
         let (header, body) = match Header::split(data, &mut self.header_room) {
-            Err(fault) if place.is_forwarded && fault.code != 552 => (Header::default(), data),
+            Err(fault) if position.is_forwarded && fault.code != 552 => (Header::default(), data),
             split => split?,
         };
         let mut part = Part {
@@ -140,26 +87,26 @@ impl Parser<'_> {
             header,
             body,
             children: Vec::new(),
-            is_unclosed: place.is_unclosed,
+            is_unclosed: position.is_unclosed,
         };
         if !part.media_type().contains('/') {
-            part.content_type.value = default_type(&part, place).into();
+            part.content_type.value = default_type(&part, position).into();
         }
-        let inner = Place { depth: place.depth + 1, in_digest: false, ..place };
+        let inner = Position { depth: position.depth + 1, in_digest: false, ..position };
         if part.is_multipart() {
             self.divide(&mut part, inner)?;
         } else if part.is_message() {
-            self.part(body, Place { is_forwarded: true, ..inner })?;
+            self.part(body, Position { is_forwarded: true, ..inner })?;
         }
         Ok(part)
     }
 
     /// RFC 2046, 5.1.1.
-    fn divide(&mut self, part: &mut Part, place: Place) -> Result<(), Rejection> {
-        let place = Place {
+    fn divide(&mut self, part: &mut Part, position: Position) -> Result<(), Rejection> {
+        let position = Position {
             in_digest: part.media_type() == "multipart/digest",
             is_unclosed: false,
-            ..place
+            ..position
         };
         let body = part.body;
         let boundary = part.content_type.bytes("boundary");
@@ -175,22 +122,22 @@ impl Parser<'_> {
             }
             let section = without_line_end(&body[start..at]);
             if is_open {
-                part.children.push(self.part(section, place)?);
+                part.children.push(self.part(section, position)?);
             } else {
-                self.leave_out(section, place);
+                self.leave_out(section, position);
             }
             start = at + dashed.len() + tail.len();
             is_open = !tail.starts_with(b"--");
         }
         let rest = &body[start..];
-        if start == 0 && !place.is_forwarded {
+        if start == 0 && !position.is_forwarded {
             return self.undivided(part, boundary.is_some());
         }
         if !is_open {
-            self.leave_out(rest, place);
+            self.leave_out(rest, position);
         } else if !rest.trim_ascii().is_empty() {
-            self.note(place, "a closing MIME boundary is missing: the last part may be cut off");
-            part.children.push(self.part(rest, Place { is_unclosed: true, ..place })?);
+            self.note(position, "a closing MIME boundary is missing: the last part may be cut off");
+            part.children.push(self.part(rest, Position { is_unclosed: true, ..position })?);
         }
         Ok(())
     }
@@ -212,25 +159,25 @@ impl Parser<'_> {
     }
 
     /// No reader shows a preamble or an epilogue. Most say only that the message is MIME.
-    fn leave_out(&mut self, text: &[u8], place: Place) {
+    fn leave_out(&mut self, text: &[u8], position: Position) {
         let text = text.trim_ascii();
         let is_notice = text.len() < 300 && memchr::memmem::find(text, b"MIME").is_some();
         if !text.is_empty() && !is_notice {
-            self.note(place, "text outside the MIME boundaries is left out");
+            self.note(position, "text outside the MIME boundaries is left out");
         }
     }
 
-    fn note(&mut self, place: Place, change: &str) {
-        if !place.is_forwarded {
+    fn note(&mut self, position: Position, change: &str) {
+        if !position.is_forwarded {
             self.changes.note(change);
         }
     }
 }
 
 /// RFC 2045, 5.2, but a named file with no type, as scripts send it, is not taken for text.
-fn default_type(part: &Part, place: Place) -> &'static str {
+fn default_type(part: &Part, position: Position) -> &'static str {
     match part.file_name(Unlabelled::default()) {
-        _ if place.in_digest => "message/rfc822",
+        _ if position.in_digest => "message/rfc822",
         Some(name) => mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream"),
         None => "text/plain",
     }

@@ -1,11 +1,21 @@
 //! Turns an envelope and its MIME message into what Bird takes, or refuses it with the cause.
 //! Does no I/O.
+//!
+//! [`convert`] takes these steps, each in the file of that name:
+//!
+//! 1. `mime` divides the message into a tree of parts.
+//! 2. `recipients`, `sender` and `forwarded_headers` read the envelope and the top header.
+//! 3. `layout` decides which parts are bodies and which are files.
+//! 4. `digest` hashes what a reader would see, so that a client's retry can be recognised.
+//! 5. `body` makes one text, one HTML and the attachments, and `size` checks that they fit.
 
 mod address;
 mod attachment;
 mod body;
+mod changes;
 mod charset;
 mod content;
+mod decoders;
 mod digest;
 mod forwarded_headers;
 mod header;
@@ -16,106 +26,40 @@ mod local;
 mod locations;
 mod mime;
 mod parameters;
+mod part;
 mod pattern;
 mod recipients;
+mod rejection;
 mod rfc2047;
 mod rules;
 mod sender;
 mod size;
 mod text;
 mod transfer;
-
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
+mod unlabelled;
+mod validate;
 
 pub use self::address::is_address;
-use self::charset::Unlabelled;
+use self::changes::Changes;
 pub use self::content::{Address, Attachment, Category, Content, MAX_REQUEST_BYTES, Tag};
+pub use self::digest::Identity;
 use self::header::Header;
 use self::layout::Layout;
-pub use self::local::{Divided, divide, with_raw_files_encoded};
+pub use self::local::{SplitMessage, split_message, with_raw_files_encoded};
 pub use self::pattern::{check_address_pattern, matches as matches_pattern};
 pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, resolve_recipient};
-pub use self::rules::configured_sender;
+pub use self::rejection::Rejection;
+pub use self::rules::{MailRules, Rules, SendOptions, SenderRule, SignedMail};
+pub use self::sender::configured_sender;
 pub use self::size::MAX_MESSAGE_BYTES;
+use self::unlabelled::Unlabelled;
 use crate::mail::{Envelope, Recipient};
 
 const MAX_SUBJECT_CHARS: usize = 998;
 /// A message that has passed more servers than this is going in circles (RFC 5321, 6.3).
 const MAX_RECEIVED: usize = 50;
-/// Changes that are listed for one message, so that its log line stays short.
-const MAX_CHANGES: usize = 50;
 
-/// Bird's options for a send. Set globally, per listener and per user; the narrowest wins.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct SendOptions {
-    pub category: Option<Category>,
-    pub track_opens: Option<bool>,
-    pub track_clicks: Option<bool>,
-    pub ip_pool_id: Option<String>,
-    pub tags: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SignedMail {
-    #[default]
-    Refuse,
-    /// Send the content without its signature.
-    Strip,
-}
-
-/// Replaces a sender that Bird would refuse.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SenderRule {
-    /// An address, compared without case, in which `*` stands for any text.
-    #[serde(rename = "match")]
-    pub pattern: String,
-    /// A `*` before its `@` stands for the local part of the sender that matched.
-    pub from: String,
-}
-
-/// The `[mail]` table.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct MailRules {
-    /// The sender of mail that names none that can be used.
-    pub default_from: Option<String>,
-    /// Completes a recipient that has no domain.
-    pub default_domain: Option<String>,
-    pub signed: SignedMail,
-    pub aliases: BTreeMap<String, Vec<String>>,
-    pub sender_rule: Vec<SenderRule>,
-    /// From `notices.postmaster`: who gets mail for a bare `postmaster` if nothing else says.
-    #[serde(skip)]
-    pub postmaster: Option<String>,
-}
-
-/// Everything from the config that bears on one submission.
-#[derive(Clone, Debug)]
-pub struct Rules<'a> {
-    pub mail: &'a MailRules,
-    /// Global, then listener, then user.
-    pub send: [Option<&'a SendOptions>; 3],
-    /// The charset of text that names none.
-    pub charset: Option<&'static encoding_rs::Encoding>,
-    /// Patterns, as in [`SenderRule`], of the From addresses that the user may use. Empty: any.
-    pub allowed_from: &'a [String],
-}
-
-/// What tells a retry from a new message with equal content.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Identity {
-    /// `X-Bird-Idempotency-Key`.
-    Key(String),
-    /// Message-ID, else the top Received, else Date, with the header's name in front.
-    Header(String),
-    None,
-}
-
+/// A message in the form that Bird takes, and what is needed to recognise a retry of it.
 #[derive(Clone, Debug)]
 pub struct Converted {
     /// The envelope's recipients, resolved, each once.
@@ -136,51 +80,6 @@ pub struct Converted {
     pub changes: Vec<String>,
 }
 
-/// Why a message cannot be sent as its author meant it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{code} {status} {reason}")]
-pub struct Rejection {
-    pub code: u16,
-    /// The enhanced status code of RFC 3463.
-    pub status: &'static str,
-    pub reason: String,
-}
-
-impl Rejection {
-    fn malformed(reason: impl Into<String>) -> Self {
-        Self { code: 554, status: "5.6.0", reason: reason.into() }
-    }
-
-    /// For sound mail of a kind that Bird cannot carry.
-    fn unsupported(reason: impl Into<String>) -> Self {
-        Self { code: 554, status: "5.6.1", reason: reason.into() }
-    }
-
-    fn too_large(reason: impl Into<String>) -> Self {
-        Self { code: 552, status: "5.3.4", reason: reason.into() }
-    }
-}
-
-#[derive(Default)]
-struct Changes(Vec<String>);
-
-impl Changes {
-    fn note(&mut self, change: impl Into<String>) {
-        let change = change.into();
-        if self.0.len() == MAX_CHANGES {
-            self.0.push("further changes are not listed".into());
-        } else if self.0.len() < MAX_CHANGES && !self.0.contains(&change) {
-            self.0.push(change);
-        }
-    }
-}
-
-/// A user's text as a reason or a change may quote it: short, and on one line.
-fn quoted(text: &str) -> String {
-    let short = line::cut(text, 80);
-    format!("\"{}{}\"", line::one_line(short), if short.len() < text.len() { "..." } else { "" })
-}
-
 pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Converted, Rejection> {
     let mut changes = Changes::default();
     let root = mime::parse(data, &mut changes)?;
@@ -189,7 +88,8 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         let reason = format!("a mail loop: the message has over {MAX_RECEIVED} Received headers");
         return Err(Rejection { code: 554, status: "5.4.6", reason });
     }
-    let unlabelled = Unlabelled::of(&root, rules);
+    let unlabelled =
+        Unlabelled::new(root.first_leaf().content_type.token("charset"), rules.charset);
 
     let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;
     let (from, reply_to) = sender::choose(envelope, header, unlabelled, rules, &mut changes)?;

@@ -4,9 +4,9 @@
 
 use percent_encoding::percent_decode;
 
-use super::charset::{self, Unlabelled};
 use super::header::unfold;
-use super::{line, rfc2047};
+use super::unlabelled::Unlabelled;
+use super::{charset, line, rfc2047};
 
 #[derive(Default)]
 pub struct Parameterised {

@@ -81,7 +81,7 @@ pub fn is_regex(text: &str) -> bool {
         })
 }
 
-/// As against a login name with a dot, such as `ann.lee`.
+/// Whether the text looks like a domain, rather than a login name with a dot, such as `ann.lee`.
 fn is_domain(text: &str) -> bool {
     const ENDINGS: &str =
         "com org net edu gov info biz example test local lan internal localdomain";

@@ -1,10 +1,14 @@
-//! Who gets the mail. The envelope alone decides; To and Cc only sort its addresses and lend names.
+//! Who gets the mail. The envelope alone decides; To and Cc only sort and name its addresses.
 
 use std::collections::{HashMap, HashSet};
 
-use super::charset::Unlabelled;
+use super::address;
+use super::changes::Changes;
 use super::header::{Header, is_listed};
-use super::{Changes, MailRules, Rejection, address, quoted};
+use super::line::quoted;
+use super::rejection::Rejection;
+use super::rules::MailRules;
+use super::unlabelled::Unlabelled;
 use crate::mail::{Envelope, Field, Recipient};
 
 /// Of one message, after aliases.
@@ -61,7 +65,8 @@ pub fn alias<'m>(address: &str, mail: &'m MailRules) -> Option<(&'m str, &'m [St
     find(address).or_else(at_host).map(|(name, targets)| (name.as_str(), targets.as_slice()))
 }
 
-/// Not for any domain without a dot: `ann@gmail` is a slip, and no colleague's address.
+/// Completes an address that has no domain, or `localhost`. Other domains without a dot are left
+/// alone: `ann@gmail` is a typo, and must not go to `ann` at the default domain.
 fn completed(address: &str, mail: &MailRules) -> Option<String> {
     let (local, domain) = address::split(address);
     if domain.is_some_and(|domain| !is_listed(domain, "localhost localhost.localdomain")) {
@@ -128,6 +133,10 @@ fn listed_as(address: &str, mail: &MailRules) -> String {
 }
 
 /// The envelope's recipients, resolved and each once: To, then Cc, then the blind ones.
+///
+/// An address takes its field from where the header lists it, or else from where it lists the
+/// alias that led to it. With neither it is blind. If several RCPTs lead to one address, the most
+/// visible listing wins.
 pub fn sort(
     envelope: &Envelope,
     header: &Header,

@@ -3,7 +3,7 @@
 //! mail-parser decodes each word alone, which breaks the characters that JavaMail and .NET cut
 //! between two words, so adjacent words are joined here first.
 
-use super::{charset, transfer};
+use super::{charset, decoders};
 
 /// Scripts that encode a subject as they would a body leave its question marks as they are.
 const STRAY_QUESTION_MARKS: usize = 8;
@@ -29,8 +29,8 @@ fn word(text: &str) -> Option<Word<'_>> {
     let mut marks = rest.match_indices('?').take(1 + STRAY_QUESTION_MARKS);
     let payload = &rest[..marks.find(|(at, _)| rest[*at..].starts_with("?="))?.0];
     let bytes = match encoding {
-        "b" | "B" => transfer::base64(payload.as_bytes())?,
-        "q" | "Q" => transfer::quoted_printable(payload.replace(['_', ' '], "=20").as_bytes()),
+        "b" | "B" => decoders::base64(payload.as_bytes())?,
+        "q" | "Q" => decoders::quoted_printable(payload.replace(['_', ' '], "=20").as_bytes()),
         _ => return None,
     };
     let length = label.len() + payload.len() + "=??Q??=".len();

@@ -1,163 +1,78 @@
-//! Checks the `[mail]` and `[send]` tables, and applies the precedence of send options.
+//! The settings that steer conversion: the `[mail]` and `[send]` tables.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
-use super::recipients::alias;
-use super::{
-    MailRules, Rules, SendOptions, SenderRule, address, pattern, quoted, resolve_recipient,
-};
-use crate::mail::Mailbox;
+use serde::Deserialize;
 
-const MAX_TAGS: usize = 20;
+use super::changes::Changes;
+use super::content::Category;
 
-/// A dotted key within the table, and what is wrong with it.
-type Complaint = (String, String);
+/// Bird's limit for one request.
+pub const MAX_TAGS: usize = 20;
 
-impl MailRules {
-    pub fn validate(&self) -> Result<(), Complaint> {
-        if let Some(sender) = &self.default_from {
-            let complain = |complaint| ("default_from".to_owned(), complaint);
-            if check_sender(sender).map_err(complain)?.contains('*') {
-                let cure = "`*` keeps the local part only in a mail.sender_rule; name one address";
-                return Err(complain(cure.into()));
-            }
-        }
-        if let Some(domain) = &self.default_domain
-            && address::public_domain(domain).is_none()
-        {
-            return Err(("default_domain".into(), format!("{} is not a domain", quoted(domain))));
-        }
-        for (index, rule) in self.sender_rule.iter().enumerate() {
-            check_rule(rule, &self.sender_rule[..index])
-                .map_err(|(key, complaint)| (format!("sender_rule[{index}].{key}"), complaint))?;
-        }
-        for (name, targets) in &self.aliases {
-            if let Some(complaint) = targets.iter().find_map(|target| foreign_target(target)) {
-                return Err((format!("aliases.{name}"), complaint.into()));
-            }
-        }
-        let mut names = HashSet::new();
-        for name in self.aliases.keys() {
-            let complain = |complaint: &str| Err((format!("aliases.{name}"), complaint.into()));
-            let (local, domain) = address::split(name);
-            if name.contains('*')
-                || pattern::is_regex(name)
-                || address::local_part(local).is_none()
-                || domain == Some("")
-            {
-                return complain("an alias is one name or one address, and never a pattern");
-            }
-            if name.is_ascii() && !name.eq_ignore_ascii_case(&address::key(name)) {
-                let plain = quoted(&address::key(name));
-                return complain(&format!("no recipient matches this spelling; write {plain}"));
-            }
-            if !names.insert(address::key(name)) {
-                return complain("another alias has this name, in other letter case");
-            }
-            if self.returns_to(name) {
-                return complain("this alias leads back to itself through another");
-            }
-            if let Err(rejection) = resolve_recipient(name, self) {
-                return complain(&rejection.reason);
-            }
-        }
-        Ok(())
-    }
-
-    fn returns_to(&self, start: &str) -> bool {
-        let mut seen = HashSet::new();
-        let mut pending = vec![start];
-        while let Some(name) = pending.pop() {
-            let listed = self.aliases[name].iter().filter_map(|target| alias(target, self));
-            pending.extend(listed.map(|(next, _)| next).filter(|n| *n != name && seen.insert(*n)));
-        }
-        seen.contains(start)
-    }
+/// Bird's options for a send. Set globally, per listener and per user; the narrowest wins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SendOptions {
+    pub category: Option<Category>,
+    pub track_opens: Option<bool>,
+    pub track_clicks: Option<bool>,
+    pub ip_pool_id: Option<String>,
+    pub tags: BTreeMap<String, String>,
 }
 
-/// Returns the address of a sender in the config.
-fn check_sender(text: &str) -> Result<String, String> {
-    let sender = configured_sender(text).map(|sender| sender.email);
-    let is_back_reference =
-        |email: &str| ["$1", "${1}", "%s@", "%u@"].iter().any(|mark| email.starts_with(mark));
-    if text.starts_with(['@', '\\']) || sender.as_deref().is_some_and(is_back_reference) {
-        return Err(r#"to keep the local part, write "*@example.com" in a mail.sender_rule"#.into());
-    }
-    sender.ok_or_else(|| format!("{} is not a full address", quoted(text)))
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SignedMail {
+    #[default]
+    Refuse,
+    /// Send the content without its signature.
+    Strip,
 }
 
-fn check_rule(rule: &SenderRule, earlier: &[SenderRule]) -> Result<(), Complaint> {
-    pattern::check_sender_pattern(&rule.pattern).map_err(|cure| ("match".into(), cure.into()))?;
-    check_sender(&rule.from).map_err(|complaint| ("from".into(), complaint))?;
-    // A rule that keeps the local part passes on the senders that have none.
-    let hides_it = |other: &&SenderRule| {
-        pattern::matches(&other.pattern, &rule.pattern) && !other.from.contains('*')
-    };
-    match earlier.iter().find(hides_it).filter(|other| other.from != rule.from) {
-        Some(other) => {
-            let other = quoted(&other.pattern);
-            let cure =
-                format!("never used, as the rule for {other} matches first; put it above that");
-            Err(("match".into(), cure))
-        }
-        None => Ok(()),
-    }
+/// Replaces a sender that Bird would refuse.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SenderRule {
+    /// An address, compared without case, in which `*` stands for any text.
+    #[serde(rename = "match")]
+    pub pattern: String,
+    /// A `*` before its `@` stands for the local part of the sender that matched.
+    pub from: String,
 }
 
-/// What is wrong with a member of an alias that is written in the notation of aliases(5).
-fn foreign_target(target: &str) -> Option<&'static str> {
-    let target = target.trim().trim_start_matches('"');
-    // An X.400 name starts with a slash too: /G=Ann/S=Lee/@example.com.
-    let is_file =
-        ["/", "~/", "./"].iter().any(|start| target.starts_with(start)) && !target.contains('=');
-    Some(if is_file || target.starts_with('|') {
-        "the relay cannot discard mail, or give it to a file or a command; list addresses only"
-    } else if target.starts_with(":include:") {
-        "no file is included; list its addresses here"
-    } else if target.starts_with('\\') {
-        "leave out the backslash: an alias that lists itself keeps its own copy"
-    } else if target.contains(',') && !target.contains('"') {
-        r#"give each address its own quotes, as in ["a@example.com", "b@example.com"]"#
-    } else if target.starts_with(['*', '@']) || target.starts_with("$1") {
-        "an alias lists whole addresses, and never a pattern"
-    } else {
-        return None;
-    })
+/// The `[mail]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MailRules {
+    /// The sender of mail that names none that can be used.
+    pub default_from: Option<String>,
+    /// Completes a recipient that has no domain.
+    pub default_domain: Option<String>,
+    pub signed: SignedMail,
+    pub aliases: BTreeMap<String, Vec<String>>,
+    pub sender_rule: Vec<SenderRule>,
+    /// From `notices.postmaster`: who gets mail for a bare `postmaster` if nothing else says.
+    #[serde(skip)]
+    pub postmaster: Option<String>,
 }
 
-impl SendOptions {
-    pub fn validate(&self) -> Result<(), Complaint> {
-        let is_word = |text: &str, longest| {
-            (1..=longest).contains(&text.len())
-                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-        };
-        // The id is a ULID in lower case.
-        let is_digit = |byte: u8| b"0123456789abcdefghjkmnpqrstvwxyz".contains(&byte);
-        let is_pool = |id: &str| id == "shared" || id.len() == 26 && id.bytes().all(is_digit);
-        if let Some(pool) = &self.ip_pool_id
-            && !pool.strip_prefix("ipp_").is_some_and(is_pool)
-        {
-            let complaint = "a pool is ipp_shared, or ipp_ and the 26 characters of its id";
-            return Err(("ip_pool_id".into(), complaint.into()));
-        }
-        if self.tags.len() > MAX_TAGS {
-            return Err(("tags".into(), format!("Bird takes at most {MAX_TAGS} tags")));
-        }
-        for (name, value) in &self.tags {
-            for (what, text, longest) in [("name", name, 32), ("value", value, 64)] {
-                if !is_word(text, longest) {
-                    let complaint = format!("a tag's {what} is 1 to {longest} of A-Z a-z 0-9 _ -");
-                    return Err((format!("tags.{name}"), complaint));
-                }
-            }
-        }
-        Ok(())
-    }
+/// Everything from the config that bears on one submission.
+#[derive(Clone, Debug)]
+pub struct Rules<'a> {
+    pub mail: &'a MailRules,
+    /// Global, then listener, then user.
+    pub send: [Option<&'a SendOptions>; 3],
+    /// The charset of text that names none.
+    pub charset: Option<&'static encoding_rs::Encoding>,
+    /// Patterns, as in [`SenderRule`], of the From addresses that the user may use. Empty: any.
+    pub allowed_from: &'a [String],
 }
 
 impl Rules<'_> {
-    /// The narrowest setting of each option. Tags add up; past Bird's limit the widest give way.
-    pub(super) fn send_options(&self, changes: &mut super::Changes) -> SendOptions {
+    /// Merges the options: the user's win over the listener's, and those over the global ones.
+    /// Tags add up, and past Bird's limit the global ones are dropped first.
+    pub(super) fn send_options(&self, changes: &mut Changes) -> SendOptions {
         let mut merged = SendOptions::default();
         for options in self.send.iter().rev().flatten() {
             merged.category = merged.category.or(options.category);
@@ -174,10 +89,4 @@ impl Rules<'_> {
         }
         merged
     }
-}
-
-/// A sender in the config: an address, or `Name <address>`.
-pub fn configured_sender(text: &str) -> Option<Mailbox> {
-    let [Mailbox { email, name }] = address::parse(text).try_into().ok()?;
-    Some(Mailbox { email: address::usable(&email)?, name })
 }

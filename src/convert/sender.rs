@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::charset::Unlabelled;
+use super::address;
+use super::changes::Changes;
 use super::header::Header;
+use super::line::quoted;
 use super::pattern::matches;
-use super::rules::configured_sender;
-use super::{Changes, MailRules, Rejection, Rules, SenderRule, address, quoted};
+use super::rejection::Rejection;
+use super::rules::{MailRules, Rules, SenderRule};
+use super::unlabelled::Unlabelled;
 use crate::mail::{Envelope, Mailbox};
 
 const MAX_REPLY_TO: usize = 25;
@@ -48,6 +51,12 @@ pub fn choose(
         reply_to.push(address::named(replaced, name, changes));
     }
     Ok((address::named(chosen.email, chosen.name.as_deref().or(name), changes), reply_to))
+}
+
+/// A sender in the config: an address, or `Name <address>`.
+pub fn configured_sender(text: &str) -> Option<Mailbox> {
+    let [Mailbox { email, name }] = address::parse(text).try_into().ok()?;
+    Some(Mailbox { email: address::usable(&email)?, name })
 }
 
 /// The first mailbox with a domain, else the first.

@@ -1,7 +1,7 @@
 //! Keeps every request within Bird's limit, both as JSON and as the message that Bird generates.
 
-use super::Rejection;
 use super::content::{Content, MAX_REQUEST_BYTES};
+use super::rejection::Rejection;
 
 /// The SIZE to advertise: a message of this size whose bulk is base64 attachments fits.
 pub const MAX_MESSAGE_BYTES: u64 = 19_500_000;
@@ -26,24 +26,25 @@ pub fn check_decoded(bytes: usize) -> Result<(), Rejection> {
 
 /// Refuses content that cannot fit, before memory is spent on encoding it.
 pub fn check_attached(bytes: usize) -> Result<(), Rejection> {
-    check(in_lines(bytes / 3 * 4))
+    check(with_line_ends(bytes / 3 * 4))
 }
 
 pub fn check_converted(content: &Content) -> Result<(), Rejection> {
-    let files: usize = content.attachments.iter().map(|file| in_lines(file.content.len())).sum();
+    let files: usize =
+        content.attachments.iter().map(|file| with_line_ends(file.content.len())).sum();
     let bodies = || [&content.text, &content.html].into_iter().flatten();
-    // Counting is needed only near the limit.
+    // No byte of a body grows to more than 7, so only a message near the limit is counted exactly.
     check(files + bodies().map(|body| 7 * body.len()).sum::<usize>())
-        .or_else(|_| check(files + bodies().map(|body| encoded(body)).sum::<usize>()))
+        .or_else(|_| check(files + bodies().map(|body| max_encoded_size(body)).sum::<usize>()))
 }
 
 /// Base64 digits with a CRLF after every 76.
-fn in_lines(digits: usize) -> usize {
+fn with_line_ends(digits: usize) -> usize {
     digits + 2 * digits.div_ceil(76)
 }
 
 /// The most that a body takes as a JSON string, as quoted-printable or as base64.
-fn encoded(body: &str) -> usize {
+fn max_encoded_size(body: &str) -> usize {
     let escaped: usize = body
         .bytes()
         .map(|byte| match byte {
@@ -54,7 +55,7 @@ fn encoded(body: &str) -> usize {
             _ => 1,
         })
         .sum();
-    (escaped + escaped.div_ceil(24)).max(in_lines(body.len().div_ceil(3) * 4))
+    (escaped + escaped.div_ceil(24)).max(with_line_ends(body.len().div_ceil(3) * 4))
 }
 
 fn check(bytes: usize) -> Result<(), Rejection> {

@@ -1,9 +1,10 @@
 //! One text part as its reader sees it: decoded, with LF line ends and flowed lines joined.
 
-use super::charset::{self, Unlabelled};
 use super::header::{lines, without_line_end};
-use super::mime::Part;
-use super::{Rejection, size};
+use super::part::Part;
+use super::rejection::Rejection;
+use super::unlabelled::Unlabelled;
+use super::{charset, size};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -28,9 +29,10 @@ impl Text {
         size::check_decoded(decoded.len())?;
         let is_changed = decoded.as_bytes() != bytes.strip_prefix(BOM).unwrap_or(bytes);
         let is_damaged = is_changed && decoded.contains(char::REPLACEMENT_CHARACTER);
-        let shown = String::from_utf8(tidy(part, decoded.as_bytes()))
-            .expect("tidying moves only ASCII and whole characters");
-        let undecoded = (is_damaged || is_changed && label.is_none()).then(|| tidy(part, bytes));
+        let shown = String::from_utf8(normalised(part, decoded.as_bytes()))
+            .expect("normalising moves only ASCII and whole characters");
+        let undecoded =
+            (is_damaged || is_changed && label.is_none()).then(|| normalised(part, bytes));
         let (is_html, is_blank) = (part.media_type() == "text/html", shown.trim_start().is_empty());
         Ok(Self { is_html, shown, is_damaged, is_blank, undecoded })
     }
@@ -45,7 +47,7 @@ impl Text {
     }
 }
 
-fn tidy(part: &Part, text: &[u8]) -> Vec<u8> {
+fn normalised(part: &Part, text: &[u8]) -> Vec<u8> {
     let text = text.strip_prefix(BOM).unwrap_or(text);
     // An inline PGP signature covers the lines as they were sent (RFC 3676, 4.6).
     if part.media_type() == "text/plain"
@@ -100,10 +102,12 @@ fn unflow(text: &[u8], delete_space: bool) -> Vec<u8> {
                 out.push(b' ');
             }
         }
-        let flows = content.ends_with(b" ") && !is_signature;
-        out.extend_from_slice(&content[..content.len() - usize::from(flows && delete_space)]);
-        open_depth = flows.then_some(depth);
-        if !flows && whole.ends_with(b"\n") {
+        let is_soft_break = content.ends_with(b" ") && !is_signature;
+        let kept =
+            if is_soft_break && delete_space { &content[..content.len() - 1] } else { content };
+        out.extend_from_slice(kept);
+        open_depth = is_soft_break.then_some(depth);
+        if !is_soft_break && whole.ends_with(b"\n") {
             out.push(b'\n');
         }
     }

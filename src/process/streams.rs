@@ -1,7 +1,7 @@
 //! Standard output and standard error for a server, which must never wait for their readers.
 //!
 //! Text joins a queue, which a thread of its own writes out. What the queue has no room for, or the
-//! stream refuses, is dropped and counted, and the count is reported once the stream flows again.
+//! stream refuses, is dropped and counted, and the count is reported once writing works again.
 //! At the exit, [`flush`] waits for as long as the reader keeps reading.
 //!
 //! `tracing-appender` has such a queue, but at the exit it gives a slow reader only one second, and
@@ -19,10 +19,10 @@ use rustix::io::Errno;
 
 /// Bytes that may wait for each stream: some 40,000 lines of the log.
 const QUEUE_BYTES: usize = 8 << 20;
-/// At the exit, a reader that takes nothing for this long is given up,
-const STALL_PATIENCE: Duration = Duration::from_secs(5);
-/// and so is one that has not finished after this long.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(20);
+/// At the exit, a reader that takes nothing for this long is given up.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// At the exit, even a reader that keeps reading is given up after this long.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 /// Between tries at a full pipe that the parent process made non-blocking.
 const FULL_PIPE_PAUSE: Duration = Duration::from_millis(10);
 
@@ -143,7 +143,7 @@ impl Stream {
         let mut state = self.state.lock();
         while state.waiting_bytes > 0 {
             let progress = state.last_write.map_or(began, |write| write.max(began));
-            let deadline = (progress + STALL_PATIENCE).min(began + FLUSH_PATIENCE);
+            let deadline = (progress + STALL_TIMEOUT).min(began + FLUSH_TIMEOUT);
             if Instant::now() >= deadline {
                 return;
             }

@@ -21,13 +21,13 @@ pub struct PolicyId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub id: PolicyId,
-    /// `q`
+    /// The units in a window: `q`.
     pub limit: Option<u64>,
-    /// `w`
+    /// The length of a window: `w`.
     pub period: Option<Duration>,
-    /// `r`
+    /// The units that are left: `r`.
     pub remaining: Option<u64>,
-    /// `t`
+    /// The time until the window resets: `t`.
     pub reset: Option<Duration>,
 }
 
@@ -39,7 +39,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// Takes each field as its lines. A `Retry-After` date is measured from `date`.
+    /// `policy` and `state` are the lines of `RateLimit-Policy` and `RateLimit`, which are joined
+    /// into one reading for each policy. A `Retry-After` date is measured from `date`.
     pub fn parse<'a>(
         policy: impl IntoIterator<Item = &'a [u8]>,
         state: impl IntoIterator<Item = &'a [u8]>,

@@ -1,5 +1,14 @@
 //! The rules for spending Bird's quota. A single relay and a cluster run this same code: the
-//! cluster keeps the value in Redis.
+//! cluster keeps the value in Redis, so its serialised form must not change.
+//!
+//! Bird limits each endpoint by one or more *policies*, such as 100 sends in a *window* of a
+//! minute. Each reply carries a *reading* for each policy: how many units are left, and when the
+//! window resets. The ledger remembers those readings, and subtracts the requests that are still
+//! under way.
+//!
+//! A request needs a [`Ticket`] from [`Ledger::take`], and gives it back with its reply through
+//! [`Ledger::settle`]. While a policy has no reading, as at the start or after a reset, one
+//! request goes ahead as a *probe*, and the others wait for its reply.
 
 use std::time::Duration;
 
@@ -12,9 +21,10 @@ use crate::clock::Moment;
 /// What admission assumes before Bird has named a limit: the smallest plan's.
 const ASSUMED_LIMIT: u64 = 10;
 /// A probe that takes longer, such as a large upload, stops holding back the next.
-const PROBE_PATIENCE: Duration = Duration::from_secs(5);
-/// By then Bird has counted a request, or the relay that made it is gone.
-const TICKET_LIFE: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this long an unsettled ticket no longer counts against the budget: either Bird has
+/// counted its request, or the relay that took it is gone.
+const TICKET_LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Endpoint {
@@ -24,18 +34,21 @@ pub enum Endpoint {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Admitted mail.
+    /// As soon as there is budget: for mail that was admitted within the quota.
     AtOnce,
-    /// The backlog.
+    /// Evenly over the rest of the window: for the backlog.
     Spread,
 }
 
-/// Leave for one request. Every ticket comes back through [`Ledger::settle`].
+/// Permission to make one request, already debited from the budget. Every ticket comes back
+/// through [`Ledger::settle`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
     pub id: u64,
     pub endpoint: Endpoint,
-    left: Moment,
+    #[serde(rename = "left")]
+    issued: Moment,
+    /// The request is to find out how much is left, so others wait for its reply.
     probe: bool,
 }
 
@@ -52,14 +65,16 @@ pub enum Usage {
     Other(Report),
 }
 
+/// What is known of one endpoint, apart from its policies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Lane {
+struct EndpointState {
     /// Mail is being accepted with no readings: Bird's limiter has failed open.
     unmetered: bool,
-    /// From a 429 that had no readings.
+    /// No request goes to this endpoint before then, because of a 429 that had no readings.
     refused_until: Option<Moment>,
     /// Rounds of 429s in a row that named no wait.
-    strikes: u32,
+    #[serde(rename = "strikes")]
+    refusals: u32,
 }
 
 /// A policy as the operator sees it.
@@ -76,8 +91,10 @@ pub struct Standing {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     policies: Vec<Policy>,
-    lanes: [Lane; 2],
-    /// From a 429 that came with quota left.
+    /// Indexed by [`Endpoint`].
+    #[serde(rename = "lanes")]
+    endpoints: [EndpointState; 2],
+    /// No request goes to any endpoint before then, because of a 429 that came with quota left.
     paused_until: Option<Moment>,
     in_flight: Vec<Ticket>,
     /// Units of each send window to leave to others. Each relay has its own.
@@ -93,7 +110,7 @@ impl Ledger {
     /// `units` of `policy`, less the reserve and the requests under way.
     fn spendable(&self, policy: &Policy, units: u64, now: Moment) -> u64 {
         let counts =
-            |t: &&Ticket| policy.governs[t.endpoint as usize] && now < t.left + TICKET_LIFE;
+            |t: &&Ticket| policy.governs[t.endpoint as usize] && now < t.issued + TICKET_LIFETIME;
         let reserve = if policy.governs[Endpoint::Send as usize] { self.reserve } else { 0 };
         units.saturating_sub(self.in_flight.iter().filter(counts).count() as u64 + reserve)
     }
@@ -116,12 +133,12 @@ impl Ledger {
     /// A window counts as reset when its hint runs out, a second before requests resume, so a
     /// client that waits as long as it was told is admitted.
     pub fn budget(&self, endpoint: Endpoint, now: Moment) -> u64 {
-        let lane = &self.lanes[endpoint as usize];
-        if lane.refused_until.is_some_and(|until| now < until) {
+        let state = &self.endpoints[endpoint as usize];
+        if state.refused_until.is_some_and(|until| now < until) {
             return 0;
         }
-        let budgets = self.policies(endpoint).map(|p| self.policy_budget(p, lane.unmetered, now));
-        budgets.min().unwrap_or_else(|| match lane.unmetered {
+        let budgets = self.policies(endpoint).map(|p| self.policy_budget(p, state.unmetered, now));
+        budgets.min().unwrap_or_else(|| match state.unmetered {
             true => u64::MAX,
             false => ASSUMED_LIMIT.saturating_sub(self.under_way(endpoint).count() as u64),
         })
@@ -133,11 +150,13 @@ impl Ledger {
 
     /// Whole seconds, at least 1, until the tightest policy on sends resets.
     pub fn hint(&self, now: Moment) -> u64 {
-        let lane = &self.lanes[Endpoint::Send as usize];
+        let state = &self.endpoints[Endpoint::Send as usize];
         let tightest = (self.policies(Endpoint::Send))
-            .map(|p| (self.policy_budget(p, lane.unmetered, now), p.open(now).map(|w| w.resets)))
+            .map(|p| {
+                (self.policy_budget(p, state.unmetered, now), p.open_window(now).map(|w| w.resets))
+            })
             .min_by_key(|(budget, resets)| (*budget, std::cmp::Reverse(*resets)));
-        let refused = lane.refused_until.filter(|until| now < *until);
+        let refused = state.refused_until.filter(|until| now < *until);
         let until = refused.or(tightest.and_then(|(_, resets)| resets)).max(self.paused(now));
         until.map_or(0, |until| until.since(now).as_micros().div_ceil(1_000_000) as u64).max(1)
     }
@@ -179,29 +198,29 @@ impl Ledger {
         pace: Pace,
         now: Moment,
     ) -> Result<Ticket, Moment> {
-        self.in_flight.retain(|ticket| now < ticket.left + TICKET_LIFE);
-        let lane = &self.lanes[endpoint as usize];
-        let mut ready = self.paused_until.max(lane.refused_until.map(|until| until + ROUNDING));
-        let mut unread = self.policies(endpoint).next().is_none();
+        self.in_flight.retain(|ticket| now < ticket.issued + TICKET_LIFETIME);
+        let state = &self.endpoints[endpoint as usize];
+        let mut ready = self.paused_until.max(state.refused_until.map(|until| until + ROUNDING));
+        let mut lacks_reading = self.policies(endpoint).next().is_none();
         for policy in self.policies(endpoint) {
-            ready = ready.max(match policy.open(now) {
+            ready = ready.max(match policy.open_window(now) {
                 Some(w) if self.spendable(policy, w.remaining, now) == 0 => Some(w.surely_reset()),
                 Some(w) => (pace == Pace::Spread).then_some(w.next_backlog),
                 None => {
-                    unread = true;
+                    lacks_reading = true;
                     None
                 }
             });
         }
-        let probe = unread && !lane.unmetered;
+        let probe = lacks_reading && !state.unmetered;
         if probe {
             let probes = self.under_way(endpoint).filter(|ticket| ticket.probe);
-            ready = ready.max(probes.map(|ticket| ticket.left + PROBE_PATIENCE).max());
+            ready = ready.max(probes.map(|ticket| ticket.issued + PROBE_TIMEOUT).max());
         }
         if let Some(ready) = ready.filter(|ready| now < *ready) {
             return Err(ready);
         }
-        let ticket = Ticket { id, endpoint, left: now, probe };
+        let ticket = Ticket { id, endpoint, issued: now, probe };
         self.in_flight.push(ticket);
         if pace == Pace::Spread {
             self.pace(endpoint, interval, now);
@@ -209,11 +228,13 @@ impl Ledger {
         Ok(ticket)
     }
 
+    /// Sets when the backlog may take its next ticket.
+    ///
     /// The window that ends first sets the pace: spreading a daily cap over its day would slow mail
     /// that the cap will never touch.
     fn pace(&mut self, endpoint: Endpoint, interval: Duration, now: Moment) {
         let open = self.policies.iter().enumerate().filter_map(|(index, policy)| {
-            let window = policy.open(now).filter(|_| policy.governs[endpoint as usize])?;
+            let window = policy.open_window(now).filter(|_| policy.governs[endpoint as usize])?;
             Some((window.resets, self.spendable(policy, window.remaining, now), index))
         });
         if let Some((_, budget, index)) = open.min()
@@ -223,6 +244,10 @@ impl Ledger {
         }
     }
 
+    /// Takes back a ticket, and learns from the reply to its request, which came at `arrived`.
+    ///
+    /// A 429 that no exhausted policy explains only starts a wait. After any other reply, each
+    /// policy that it names merges its reading, and each that it leaves out is debited one unit.
     pub fn settle(&mut self, ticket: &Ticket, usage: &Usage, arrived: Moment) {
         self.in_flight.retain(|other| other.id != ticket.id);
         let index = ticket.endpoint as usize;
@@ -233,31 +258,31 @@ impl Ledger {
         };
         let metered = report.readings.iter().any(|reading| reading.remaining.is_some());
         let exhausted = report.readings.iter().any(|reading| reading.remaining == Some(0));
-        let lane = &mut self.lanes[index];
+        let state = &mut self.endpoints[index];
         if metered || throttled {
-            lane.unmetered = false;
+            state.unmetered = false;
         } else if matches!(usage, Usage::Accepted(_)) {
-            lane.unmetered = true;
+            state.unmetered = true;
         }
         if throttled && !exhausted {
-            // Nothing leaves during a wait, so this request was under way when the last one began.
-            let same_burst = self.paused_until.max(lane.refused_until) > Some(ticket.left);
-            let wait = report.retry_after.unwrap_or_else(|| lane.back_off(same_burst));
+            // No ticket is issued during a wait. One from before the end of the last wait was thus
+            // refused in the same burst as the request that caused that wait.
+            let same_burst = self.paused_until.max(state.refused_until) > Some(ticket.issued);
+            let wait = report.retry_after.unwrap_or_else(|| state.back_off(same_burst));
             let until = Some(arrived + wait);
-            match metered {
-                true => {
-                    self.paused_until = self.paused_until.max(until).max(Some(arrived + ROUNDING))
-                }
-                false => lane.refused_until = lane.refused_until.max(until),
+            if metered {
+                self.paused_until = self.paused_until.max(until).max(Some(arrived + ROUNDING));
+            } else {
+                state.refused_until = state.refused_until.max(until);
             }
             return;
         }
-        lane.strikes = 0;
+        state.refusals = 0;
         for policy in self.policies.iter_mut().filter(|policy| policy.governs[index]) {
             if !report.readings.iter().any(|reading| reading.id == policy.id) {
-                policy.spend_unseen(arrived);
+                policy.debit_without_reading(arrived);
                 // A policy that Bird has stopped naming lapses with its window.
-                policy.governs[index] = !metered || policy.open(arrived).is_some();
+                policy.governs[index] = !metered || policy.open_window(arrived).is_some();
             }
         }
         self.policies.retain(|policy| policy.governs.contains(&true));
@@ -274,8 +299,8 @@ impl Ledger {
             let policy = &mut self.policies[at];
             let refused = throttled && reading.remaining == Some(0);
             let refused_for = report.retry_after.or(reading.reset).filter(|_| refused);
-            policy.read(reading, refused_for, ticket.left, arrived);
-            policy.governs[index] = !metered || policy.open(arrived).is_some();
+            policy.merge_reading(reading, refused_for, ticket.issued, arrived);
+            policy.governs[index] = !metered || policy.open_window(arrived).is_some();
         }
     }
 
@@ -293,7 +318,8 @@ impl Ledger {
         self.policies.iter().map(standing).collect()
     }
 
-    /// The policies and their limits, with nothing that ages: what is worth keeping over a restart.
+    /// A copy with only the policies and their limits, to keep over a restart. Readings, waits and
+    /// tickets would be stale by then.
     pub fn limits(&self) -> Self {
         let timeless = |policy: &Policy| Policy { window: None, ..policy.clone() };
         Self { policies: self.policies.iter().map(timeless).collect(), ..Self::default() }
@@ -302,9 +328,9 @@ impl Ledger {
     /// Moves every time onto a clock that is `micros` ahead.
     pub fn shift(&mut self, micros: i64) {
         (self.policies.iter_mut().flat_map(Policy::moments))
-            .chain(self.lanes.iter_mut().filter_map(|lane| lane.refused_until.as_mut()))
+            .chain(self.endpoints.iter_mut().filter_map(|state| state.refused_until.as_mut()))
             .chain(self.paused_until.as_mut())
-            .chain(self.in_flight.iter_mut().map(|ticket| &mut ticket.left))
+            .chain(self.in_flight.iter_mut().map(|ticket| &mut ticket.issued))
             .for_each(|moment| moment.0 = moment.0.saturating_add(micros));
     }
 
@@ -314,12 +340,15 @@ impl Ledger {
     }
 }
 
-impl Lane {
+impl EndpointState {
     /// For a 429 that does not say when it ends: 2 s, doubling to 256 s. Requests
     /// that were refused together count once.
     fn back_off(&mut self, same_burst: bool) -> Duration {
-        self.strikes = (self.strikes + u32::from(!same_burst)).clamp(1, 8);
-        Duration::from_secs(1 << self.strikes)
+        if !same_burst {
+            self.refusals += 1;
+        }
+        self.refusals = self.refusals.clamp(1, 8);
+        Duration::from_secs(1 << self.refusals)
     }
 }
 

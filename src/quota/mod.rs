@@ -1,5 +1,9 @@
 //! What is left of Bird's quota, and when the next request may go. Does no I/O and is handed the
 //! time.
+//!
+//! `fields` parses what a reply says of the quota, `policy` merges that with what was known, and
+//! `ledger` hands out tickets. [`Quota`] hides whether the ledger is this relay's own, or one that
+//! a cluster shares through Redis.
 
 mod fields;
 mod ledger;
@@ -10,7 +14,7 @@ pub use ledger::{Endpoint, Ledger, Pace, Standing, Ticket, Usage};
 
 use crate::clock::Moment;
 
-/// A request that ended, as the shared ledger has yet to hear of it.
+/// How a request ended, kept until the shared ledger has been told.
 #[derive(Clone, Debug)]
 pub struct Settlement {
     pub ticket: Ticket,
@@ -27,7 +31,8 @@ pub struct Demand {
 }
 
 impl Demand {
-    /// In the order in which they are served.
+    /// Each count that is not zero, with the kind of ticket that it needs, in the order in which
+    /// they are served.
     pub fn wishes(&mut self) -> impl Iterator<Item = (&mut usize, Endpoint, Pace)> {
         let wishes = [
             (&mut self.admitted, Endpoint::Send, Pace::AtOnce),
@@ -44,6 +49,7 @@ pub struct Quota {
     pub ledger: Ledger,
     /// The high half is this relay's, so that ids differ across a cluster.
     next_ticket: u64,
+    /// Present while the ledger is shared.
     shared: Option<Shared>,
     /// In a cluster, the last answer from each endpoint.
     latest: Option<[Option<Settlement>; 2]>,
@@ -104,7 +110,7 @@ impl Quota {
         self.shared.as_ref().map_or(&[], |shared| &shared.unreported)
     }
 
-    /// Tells a copy of the shared ledger what only this relay knows.
+    /// Applies this relay's reserve and its unreported settlements to a copy of the shared ledger.
     pub fn report_to(&self, ledger: &mut Ledger) {
         ledger.reserve = self.ledger.reserve;
         for Settlement { ticket, usage, arrived } in self.unreported() {

@@ -1,11 +1,12 @@
-//! The refusals that depend on the account, which a replay does not meet again.
+//! The refusals that depend on the account. An idempotent replay skips these checks.
 
 use std::collections::BTreeMap;
 
+use super::endpoint::Endpoint;
+use super::inbox::Mail;
 use super::problem::Problem;
 use super::schema::Findings;
-use super::settings::listed;
-use super::{Endpoint, Mail, Settings};
+use super::settings::{Settings, listed};
 
 /// Refuses a request at its first message that the account may not send.
 pub fn check<'a>(
@@ -28,12 +29,12 @@ pub fn check<'a>(
             findings.add("ip_pool_id", "is not a pool of this account");
         }
         if !findings.details.is_empty() {
-            return Err(Problem::of_status(422).detailing(findings.details));
+            return Err(Problem::of_status(422).with_details(findings.details));
         }
         if settings.sending_status(mail.from.domain()) == "pending" {
             let names_item = endpoint == Endpoint::Batch && settings.batch_index;
             let param = names_item.then(|| findings.path("from.email"));
-            return Err(Problem::unverified(mail.from.domain()).about(param));
+            return Err(Problem::unverified(mail.from.domain()).with_param(param));
         }
         for (field, place, address) in mail.recipients() {
             if (settings.strict && address.is_reserved())
@@ -44,10 +45,10 @@ pub fn check<'a>(
         }
         if !findings.details.is_empty() {
             return Err(if settings.recipient_index {
-                Problem::undeliverable().detailing(findings.details)
+                Problem::undeliverable().with_details(findings.details)
             } else {
                 // Also when the recipient is in `cc` or `bcc`.
-                Problem::undeliverable().about(Some(findings.path("to")))
+                Problem::undeliverable().with_param(Some(findings.path("to")))
             });
         }
     }

@@ -11,26 +11,27 @@ use axum::serve::{IncomingStream, Listener};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 
-/// A handler's hold on its connection.
+/// Lets a handler hang up on its client.
 #[derive(Clone, Default)]
-pub struct Line(Arc<AtomicBool>);
+pub struct Hangup(Arc<AtomicBool>);
 
-impl Line {
+impl Hangup {
     /// Closes the connection in place of the next reply.
-    pub fn cut(&self) {
+    pub fn trigger(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
-impl Connected<IncomingStream<'_, Lines>> for Line {
-    fn connect_info(stream: IncomingStream<'_, Lines>) -> Self {
-        stream.io().line.clone()
+impl Connected<IncomingStream<'_, HangupListener>> for Hangup {
+    fn connect_info(stream: IncomingStream<'_, HangupListener>) -> Self {
+        stream.io().hangup.clone()
     }
 }
 
-pub struct Lines(pub TcpListener);
+/// A listener whose connections each have a [`Hangup`].
+pub struct HangupListener(pub TcpListener);
 
-impl Listener for Lines {
+impl Listener for HangupListener {
     type Io = Connection;
     type Addr = std::net::SocketAddr;
 
@@ -38,7 +39,7 @@ impl Listener for Lines {
         let (stream, peer) = Listener::accept(&mut self.0).await;
         // Fails only on a socket that is closed already.
         let _ = stream.set_nodelay(true);
-        (Connection { stream, line: Line::default() }, peer)
+        (Connection { stream, hangup: Hangup::default() }, peer)
     }
 
     fn local_addr(&self) -> io::Result<Self::Addr> {
@@ -48,7 +49,7 @@ impl Listener for Lines {
 
 pub struct Connection {
     stream: TcpStream,
-    line: Line,
+    hangup: Hangup,
 }
 
 type Polled<T> = Poll<io::Result<T>>;
@@ -61,7 +62,7 @@ impl AsyncRead for Connection {
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, buf: &[u8]) -> Polled<usize> {
-        if self.line.0.load(Ordering::Relaxed) {
+        if self.hangup.0.load(Ordering::Relaxed) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         Pin::new(&mut self.stream).poll_write(cx, buf)

@@ -15,9 +15,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::endpoint::Endpoint;
 use super::limiter::Policy;
 use super::problem::Problem;
-use super::{Endpoint, Sandbox, Settings};
+use super::settings::Settings;
+use super::state::Sandbox;
 
 pub fn routes() -> Router<Sandbox> {
     Router::new()
@@ -35,13 +37,15 @@ pub fn routes() -> Router<Sandbox> {
 /// These routes take no key, so a page in the developer's browser must not be able to call them.
 async fn refuse_web_pages(request: Request, next: Next) -> Response {
     if request.headers().contains_key(ORIGIN) {
-        return Problem::of_status(403).saying("Web pages may not call this.").into_response();
+        return Problem::of_status(403)
+            .with_message("Web pages may not call this.")
+            .into_response();
     }
     next.run(request).await
 }
 
 fn mistake(cause: impl ToString) -> Problem {
-    Problem::of_status(400).saying(cause)
+    Problem::of_status(400).with_message(cause)
 }
 
 /// Ignores Content-Type, which `curl -d` sets to a form's.
@@ -74,11 +78,11 @@ async fn messages(State(sandbox): State<Sandbox>, Query(since): Query<Since>) ->
 }
 
 async fn requests(State(sandbox): State<Sandbox>) -> impl IntoResponse {
-    Json(sandbox.state.lock().journal.entries.clone())
+    Json(sandbox.state.lock().request_log.entries.clone())
 }
 
 async fn counters(State(sandbox): State<Sandbox>) -> impl IntoResponse {
-    Json(sandbox.state.lock().journal.counters.clone())
+    Json(sandbox.state.lock().request_log.counters.clone())
 }
 
 async fn settings(State(sandbox): State<Sandbox>) -> Json<Settings> {
@@ -113,12 +117,12 @@ async fn clear_faults(State(sandbox): State<Sandbox>) -> StatusCode {
 async fn spend(State(sandbox): State<Sandbox>, body: Bytes) -> Result<Json<Value>, Problem> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Rival {
+    struct Spending {
         units: u64,
         #[serde(default)]
         endpoint: Endpoint,
     }
-    let Rival { units, endpoint } = parse(&body)?;
+    let Spending { units, endpoint } = parse(&body)?;
     let state = &mut *sandbox.state.lock();
     let (spent, reading) = state.limiter.spend(Policy::of(endpoint), units, &state.settings);
     let mut report = serde_json::json!(reading);
@@ -138,7 +142,7 @@ async fn reset(State(sandbox): State<Sandbox>) -> StatusCode {
     state.limiter = Default::default();
     state.keys = Default::default();
     state.caps = Default::default();
-    state.journal = Default::default();
+    state.request_log = Default::default();
     state.faults = Default::default();
     StatusCode::NO_CONTENT
 }

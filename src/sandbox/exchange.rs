@@ -1,4 +1,4 @@
-//! What every API request goes through: faults, the key, the rate limit and the journal.
+//! What every API request goes through: faults, the key, the rate limit and the request log.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -9,14 +9,19 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::connection::Line;
+use super::auth::authorise;
+use super::connection::Hangup;
+use super::endpoint::Endpoint;
 use super::faults::Kind;
 use super::limiter::Policy;
 use super::problem::Problem;
-use super::{Endpoint, Sandbox, Settings, journal};
+use super::request_log;
+use super::settings::Settings;
+use super::state::Sandbox;
 
 pub const MAX_KEY_CHARACTERS: usize = 255;
 
+/// One API request, with the settings as they were when it came.
 pub struct Exchange {
     pub sandbox: Sandbox,
     pub settings: Arc<Settings>,
@@ -24,8 +29,8 @@ pub struct Exchange {
     /// The key lacks the scope for this route.
     pub forbidden: bool,
     /// How long after a send has taken effect its reply is stored under its key.
-    pub storing_takes: Duration,
-    line: Option<Line>,
+    pub store_delay: Duration,
+    hangup: Option<Hangup>,
 }
 
 /// What an endpoint made of a request.
@@ -50,14 +55,18 @@ impl FromRequestParts<Sandbox> for Exchange {
             settings: sandbox.state.lock().settings.clone(),
             headers: parts.headers.clone(),
             forbidden: false,
-            storing_takes: Duration::ZERO,
-            line: parts.extensions.remove::<ConnectInfo<Line>>().map(|info| info.0),
+            store_delay: Duration::ZERO,
+            hangup: parts.extensions.remove::<ConnectInfo<Hangup>>().map(|info| info.0),
         })
     }
 }
 
 impl Exchange {
-    /// Runs `work` if the request is let through. It is told how long it is to take.
+    /// Runs `work` if the key and the rate limit let the request through, and logs the answer.
+    /// `work` is given the time for which it must delay.
+    ///
+    /// If a fault applies, its reply replaces the true one. `work` then runs only if the fault says
+    /// so: before that reply (`accept`, and the kinds that only delay) or after it (`runs_on_ms`).
     pub async fn run<Work>(
         mut self,
         policy: Policy,
@@ -69,7 +78,7 @@ impl Exchange {
         let endpoint = policy.endpoint();
         let fault = self.sandbox.state.lock().faults.draw(endpoint);
         if let Some(fault) = fault.as_ref().filter(|fault| fault.kind == Kind::SlowStore) {
-            self.storing_takes = Duration::from_millis(fault.ms.unwrap_or(0));
+            self.store_delay = Duration::from_millis(fault.ms.unwrap_or(0));
         }
         let exchange = Arc::new(self);
         let Some(fault) = fault else {
@@ -81,7 +90,7 @@ impl Exchange {
         let delay = Duration::from_millis(fault.ms.filter(|_| kind == Kind::Delay).unwrap_or(0));
         let (before, after) =
             if fault.accept { (Duration::ZERO, delay) } else { (delay, Duration::ZERO) };
-        let line = exchange.line.clone();
+        let hangup = exchange.hangup.clone();
         // In a task of its own, because Bird goes on with a request whose client has given up.
         let reply = tokio::spawn(async move {
             if let Some(time) = fault.runs_on_ms.map(Duration::from_millis) {
@@ -113,7 +122,7 @@ impl Exchange {
         .await;
         match kind {
             Kind::Hang => std::future::pending().await,
-            Kind::Drop => line.iter().for_each(Line::cut),
+            Kind::Drop => hangup.iter().for_each(Hangup::trigger),
             _ => pause(after).await,
         }
         reply.unwrap_or_else(|_| Problem::of_status(500).into_response())
@@ -127,14 +136,14 @@ impl Exchange {
         work: impl FnOnce(Arc<Self>, Duration) -> Work,
     ) -> (Answer, u64) {
         let settings = &self.settings;
-        let allowed = settings.authorise(&self.headers).and_then(|()| match policy.endpoint() {
+        let allowed = authorise(settings, &self.headers).and_then(|()| match policy.endpoint() {
             Endpoint::Read if settings.reads_forbidden || self.forbidden => {
                 Err(Problem::of_status(403))
             }
             Endpoint::Batch if settings.batch_unavailable => Err(Problem::of_status(404)),
             _ => Ok(()),
         });
-        let cost = u64::from(allowed.is_ok());
+        let cost = if allowed.is_ok() { 1 } else { 0 };
         let (granted, reading) = self.sandbox.state.lock().limiter.spend(policy, cost, settings);
         let mut answer = match allowed {
             Err(problem) => Answer::of(problem),
@@ -162,7 +171,7 @@ impl Exchange {
         fault: Option<&'static str>,
     ) {
         let key = self.idempotency_key().map(|key| &key[..key.len().min(MAX_KEY_CHARACTERS)]);
-        let entry = journal::Entry {
+        let entry = request_log::Entry {
             time: jiff::Timestamp::now(),
             endpoint,
             status: if replied { answer.reply.status().as_u16() } else { 0 },
@@ -172,7 +181,7 @@ impl Exchange {
             accepted: answer.accepted,
             fault,
         };
-        self.sandbox.state.lock().journal.record(entry, self.settings.remember);
+        self.sandbox.state.lock().request_log.record(entry, self.settings.remember);
     }
 }
 

@@ -1,11 +1,11 @@
-//! Failures that were asked for, and the requests that they befall.
+//! Failures that a test has asked for, and the choice of the requests that get them.
 
 use axum::http::header::{CONTENT_TYPE, LOCATION, RETRY_AFTER};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 
-use super::Endpoint;
+use super::endpoint::Endpoint;
 use super::problem::Problem;
 
 const MAX_FAULTS: usize = 1000;
@@ -29,7 +29,7 @@ pub enum Kind {
 #[serde(deny_unknown_fields)]
 pub struct Fault {
     pub kind: Kind,
-    /// The request takes effect first, and only its reply suffers.
+    /// The request takes effect first, and only its reply is faulty.
     #[serde(default)]
     pub accept: bool,
     /// Unset: sends and batches.
@@ -45,7 +45,7 @@ pub struct Fault {
     retry_after: Option<u64>,
     location: Option<String>,
     pub ms: Option<u64>,
-    /// The reply suffers at once, while the request goes on and takes effect after so long.
+    /// The faulty reply comes at once, while the request goes on and takes effect after so long.
     pub runs_on_ms: Option<u64>,
     bytes: Option<usize>,
 }
@@ -102,9 +102,9 @@ impl Fault {
             Kind::Delay | Kind::SlowStore | Kind::Hang | Kind::Drop => return None,
             Kind::Status | Kind::Abuse => {
                 let problem = Problem::of_status(status(StatusCode::TOO_MANY_REQUESTS).as_u16());
-                let problem = problem.about(self.param.clone());
+                let problem = problem.with_param(self.param.clone());
                 match &self.code {
-                    Some(code) => problem.coded(code).into_response(),
+                    Some(code) => problem.with_code(code).into_response(),
                     None => problem.into_response(),
                 }
             }
@@ -140,16 +140,16 @@ impl Faults {
             return Err("1000 faults are waiting already");
         }
         fault.count = fault.count.or(fault.probability.is_none().then_some(1));
-        let dice = fastrand::Rng::with_seed(fault.seed);
-        self.0.push((fault, dice));
+        let random = fastrand::Rng::with_seed(fault.seed);
+        self.0.push((fault, random));
         Ok(())
     }
 
-    /// The first fault, in the order of asking, that befalls this request.
+    /// The first fault, in the order in which they were added, that applies to this request.
     pub fn draw(&mut self, endpoint: Endpoint) -> Option<Fault> {
-        let index = self.0.iter_mut().position(|(fault, dice)| {
+        let index = self.0.iter_mut().position(|(fault, random)| {
             fault.endpoint.map_or(endpoint != Endpoint::Read, |only| only == endpoint)
-                && fault.probability.is_none_or(|probability| dice.f64() < probability)
+                && fault.probability.is_none_or(|probability| random.f64() < probability)
         })?;
         let fault = &mut self.0[index].0;
         fault.count = fault.count.map(|count| count - 1);

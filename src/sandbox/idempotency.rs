@@ -3,33 +3,33 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::Endpoint;
-use super::inbox::Stamp;
+use super::endpoint::Endpoint;
+use super::inbox::Numbering;
 use super::problem::Problem;
 
 const LIFETIME_MS: i64 = 3 * 3600 * 1000;
 /// A refusal counts as one more key for each so many bytes of it.
 const BYTES_PER_KEY: usize = 100;
 
-/// A key, and the request that it came with.
+/// The digests of an idempotency key and of the request that it came with.
 #[derive(Clone, Copy)]
-pub struct Claim {
+pub struct KeyedRequest {
     key: [u8; 16],
     request: [u8; 8],
 }
 
-impl Claim {
+impl KeyedRequest {
     pub fn new(key: &[u8], endpoint: Endpoint, body: &[u8]) -> Self {
-        let mut claim = Self { key: [0; 16], request: [0; 8] };
-        blake3::Hasher::new().update(key).finalize_xof().fill(&mut claim.key);
-        blake3::Hasher::new().update(body).finalize_xof().fill(&mut claim.request);
-        claim.request[0] ^= endpoint as u8;
-        claim
+        let mut keyed = Self { key: [0; 16], request: [0; 8] };
+        blake3::Hasher::new().update(key).finalize_xof().fill(&mut keyed.key);
+        blake3::Hasher::new().update(body).finalize_xof().fill(&mut keyed.request);
+        keyed.request[0] ^= endpoint as u8;
+        keyed
     }
 }
 
 /// Enough to write the same reply again, given the same request.
-pub type Outcome = Result<Stamp, Box<Problem>>;
+pub type Outcome = Result<Numbering, Box<Problem>>;
 
 #[derive(Default)]
 pub struct Keys {
@@ -43,15 +43,19 @@ pub struct Keys {
 impl Keys {
     /// Gives the earlier outcome, or else locks the key until [`Self::finish`], but for no longer
     /// than `lock`. Once that has lapsed, the same request runs a second time.
-    pub fn begin(&mut self, claim: Claim, lock: Duration) -> Result<Option<Outcome>, Problem> {
+    pub fn begin(
+        &mut self,
+        keyed: KeyedRequest,
+        lock: Duration,
+    ) -> Result<Option<Outcome>, Problem> {
         self.trim(usize::MAX);
         let now = Instant::now();
-        let running = self.running.get(&claim.key).filter(|(_, lapses)| now < *lapses);
-        match (self.finished.get(&claim.key), running) {
-            (Some((request, outcome)), _) if *request == claim.request => Ok(Some(outcome.clone())),
-            (_, Some((request, _))) if *request == claim.request => Err(Problem::of_status(409)),
+        let running = self.running.get(&keyed.key).filter(|(_, lapses)| now < *lapses);
+        match (self.finished.get(&keyed.key), running) {
+            (Some((request, outcome)), _) if *request == keyed.request => Ok(Some(outcome.clone())),
+            (_, Some((request, _))) if *request == keyed.request => Err(Problem::of_status(409)),
             (None, None) => {
-                self.running.insert(claim.key, (claim.request, now + lock));
+                self.running.insert(keyed.key, (keyed.request, now + lock));
                 Ok(None)
             }
             _ => Err(Problem::key_reused()),
@@ -59,11 +63,11 @@ impl Keys {
     }
 
     /// Of two runs under one key, the first to finish is remembered.
-    pub fn finish(&mut self, claim: Claim, outcome: Outcome, most: usize) {
-        if self.running.remove(&claim.key).is_some() {
+    pub fn finish(&mut self, keyed: KeyedRequest, outcome: Outcome, most: usize) {
+        if self.running.remove(&keyed.key).is_some() {
             self.weight += weight(&outcome);
-            self.finished.insert(claim.key, (claim.request, outcome));
-            self.oldest_first.push_back((claim.key, jiff::Timestamp::now().as_millisecond()));
+            self.finished.insert(keyed.key, (keyed.request, outcome));
+            self.oldest_first.push_back((keyed.key, jiff::Timestamp::now().as_millisecond()));
             self.trim(most);
         }
     }

@@ -8,7 +8,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use ulid::Ulid;
 
-use super::{Address, Settings};
+use super::address::Address;
+use super::settings::Settings;
 
 /// The content of a valid send request.
 #[derive(Debug, Default)]
@@ -62,7 +63,7 @@ impl Mail {
 }
 
 impl Received {
-    /// The content is held twice, as sent and as read.
+    /// The content is stored twice, as sent and as read.
     fn bytes(&self) -> u64 {
         (2 * self.request.get().len() + size_of::<Self>()) as u64
     }
@@ -70,12 +71,12 @@ impl Received {
 
 /// When a request was accepted and the number of its first message, from which its ids follow.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct Numbering {
     millisecond: i64,
     first: u64,
 }
 
-impl Stamp {
+impl Numbering {
     pub fn id(self, index: usize) -> String {
         let ulid =
             Ulid::from_parts(self.millisecond as u64, u128::from(self.first) + index as u128);
@@ -102,10 +103,10 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn stamp(&mut self, messages: usize) -> Stamp {
+    pub fn assign_numbers(&mut self, messages: usize) -> Numbering {
         let first = self.numbered + 1;
         self.numbered += messages as u64;
-        Stamp { millisecond: Timestamp::now().as_millisecond(), first }
+        Numbering { millisecond: Timestamp::now().as_millisecond(), first }
     }
 
     pub fn keep(&mut self, message: Arc<Received>, settings: &Settings) {

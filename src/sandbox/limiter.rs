@@ -4,7 +4,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use axum::http::{HeaderMap, HeaderValue};
 
-use super::{Endpoint, HeaderMode, Settings};
+use super::endpoint::Endpoint;
+use super::settings::{HeaderMode, Settings};
 
 /// Bird's rate-limit policies. Each has a window of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]

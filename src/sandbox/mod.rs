@@ -1,78 +1,40 @@
 //! A local stand-in for Bird's email API: it checks and keeps what it is sent, and delivers nothing.
 //!
-//! It shares no logic or types with the relay, so that their mistakes cannot agree.
+//! It shares no logic or types with the relay, so that their mistakes cannot agree. Its words
+//! are Bird's: here a request is one HTTP request, and a message is one that Bird has accepted.
 
 mod account;
 mod address;
+mod auth;
 mod connection;
 mod control;
+mod endpoint;
 mod exchange;
 mod faults;
 mod idempotency;
 mod inbox;
-mod journal;
 mod limiter;
 mod problem;
 mod reads;
+mod request_log;
 mod schema;
 mod send;
 mod settings;
+mod state;
 mod terminal;
-
-use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{get, post};
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 
 pub use address::Address;
 pub use inbox::{Attachment, Mail, Received};
 pub use settings::{HeaderMode, Settings};
+pub use state::Sandbox;
 
 use problem::Problem;
 
-/// A handle on one sandbox. Clones share it.
-#[derive(Clone)]
-pub struct Sandbox {
-    state: Arc<Mutex<State>>,
-}
-
-struct State {
-    settings: Arc<Settings>,
-    limiter: limiter::Limiter,
-    keys: idempotency::Keys,
-    caps: account::Caps,
-    inbox: inbox::Inbox,
-    journal: journal::Journal,
-    faults: faults::Faults,
-}
-
-/// The kinds of API request, as faults and the journal know them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Endpoint {
-    #[default]
-    Send,
-    Batch,
-    Read,
-}
-
 impl Sandbox {
-    pub fn new(settings: Settings) -> Self {
-        let state = State {
-            settings: Arc::new(settings),
-            limiter: Default::default(),
-            keys: Default::default(),
-            caps: Default::default(),
-            inbox: Default::default(),
-            journal: Default::default(),
-            faults: Default::default(),
-        };
-        Self { state: Arc::new(Mutex::new(state)) }
-    }
-
     /// Answers requests until the future is dropped.
     pub async fn serve(self, listener: TcpListener) {
         let routes = Router::new()
@@ -85,13 +47,8 @@ impl Sandbox {
             .merge(control::routes())
             .fallback(async || Problem::of_status(404))
             .with_state(self);
-        let service = routes.into_make_service_with_connect_info::<connection::Line>();
+        let service = routes.into_make_service_with_connect_info::<connection::Hangup>();
         // axum retries a failed accept for ever, so there is no error to report.
-        let _ = axum::serve(connection::Lines(listener), service).await;
-    }
-
-    /// The messages that are still remembered, newest first.
-    pub fn inbox(&self) -> Vec<Arc<Received>> {
-        self.state.lock().inbox.messages().rev().cloned().collect()
+        let _ = axum::serve(connection::HangupListener(listener), service).await;
     }
 }

@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Settings;
 use super::limiter::Reading;
+use super::settings::Settings;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Detail {
@@ -64,8 +64,8 @@ impl Problem {
 
     pub fn key_reused() -> Self {
         Self { name: "IdempotencyKeyReused", ..Self::of_status(409) }
-            .coded("E01005")
-            .saying("This idempotency key was used with another request.")
+            .with_code("E01005")
+            .with_message("This idempotency key was used with another request.")
     }
 
     /// The 429 of a policy that is exhausted.
@@ -84,37 +84,37 @@ impl Problem {
     pub fn capped(settings: &Settings) -> Self {
         let mut problem = Self { name: "SendingCapReached", ..Self::of_status(429) };
         problem.extras.retry_after = settings.cap_retry_after;
-        problem.coded(&settings.cap_code).saying("This sender has reached its cap.")
+        problem.with_code(&settings.cap_code).with_message("This sender has reached its cap.")
     }
 
     pub fn unverified(domain: &str) -> Self {
         Self { name: "DomainNotVerified", ..Self::of_status(422) }
-            .coded("E04006")
-            .saying(format!("The sending domain {domain} is not verified."))
+            .with_code("E04006")
+            .with_message(format!("The sending domain {domain} is not verified."))
     }
 
     pub fn undeliverable() -> Self {
         Self { name: "RecipientNotAllowed", ..Self::of_status(422) }
-            .coded("E04011")
-            .saying("A recipient cannot be sent to.")
+            .with_code("E04011")
+            .with_message("A recipient cannot be sent to.")
     }
 
-    pub fn coded(self, code: &str) -> Self {
+    pub fn with_code(self, code: &str) -> Self {
         Self { code: code.into(), ..self }
     }
 
-    pub fn saying(self, message: impl ToString) -> Self {
+    pub fn with_message(self, message: impl ToString) -> Self {
         Self { message: message.to_string(), ..self }
     }
 
-    pub fn about(mut self, param: Option<String>) -> Self {
+    pub fn with_param(mut self, param: Option<String>) -> Self {
         self.extras.param = param;
         self
     }
 
-    pub fn detailing(self, details: Vec<Detail>) -> Self {
+    pub fn with_details(self, details: Vec<Detail>) -> Self {
         let param = details.first().map(|first| first.param.clone());
-        Self { details, ..self }.about(param)
+        Self { details, ..self }.with_param(param)
     }
 
     /// Roughly the memory that this takes.

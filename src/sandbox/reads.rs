@@ -11,14 +11,15 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::address::Address;
 use super::exchange::{Answer, Exchange, pause};
+use super::inbox::{Attachment, Received};
 use super::limiter::Policy;
 use super::problem::{Detail, Problem};
 use super::settings::listed;
-use super::{Address, Received};
 
 const WORKSPACE: &str = "ws_00000000000000000000000001";
-const FOUNDED: &str = "2026-01-01T00:00:00Z";
+const CREATED_AT: &str = "2026-01-01T00:00:00Z";
 
 /// A message as the API shows it.
 #[derive(Serialize)]
@@ -53,7 +54,7 @@ impl<'a> View<'a> {
     /// Nothing is delivered, so no message gets past this status.
     pub fn accepted(message: &'a Received) -> Self {
         let mail = &message.mail;
-        let file = |file: &super::Attachment| {
+        let file = |file: &Attachment| {
             json!({
                 "filename": file.filename,
                 "content_type": file.content_type,
@@ -114,7 +115,7 @@ impl Paging {
     fn cursor(&self) -> Result<Option<u64>, Problem> {
         let Some(cursor) = &self.starting_after else { return Ok(None) };
         let number = cursor.strip_prefix("cursor").and_then(|number| number.parse().ok());
-        let bad = || invalid("starting_after", "is not a next_cursor").coded("E01012");
+        let bad = || invalid("starting_after", "is not a next_cursor").with_code("E01012");
         number.map(Some).ok_or_else(bad)
     }
 
@@ -145,7 +146,7 @@ fn query<T>(parsed: Result<Query<T>, QueryRejection>) -> Result<T, Problem> {
 
 fn invalid(param: &str, message: impl ToString) -> Problem {
     let detail = Detail { param: param.into(), message: message.to_string() };
-    Problem::of_status(422).detailing(vec![detail])
+    Problem::of_status(422).with_details(vec![detail])
 }
 
 pub async fn workspace(mut exchange: Exchange) -> Response {
@@ -155,8 +156,8 @@ pub async fn workspace(mut exchange: Exchange) -> Response {
         "organization_id": "org_00000000000000000000000001",
         "name": "Sandbox",
         "notification_emails": {},
-        "created_at": FOUNDED,
-        "updated_at": FOUNDED,
+        "created_at": CREATED_AT,
+        "updated_at": CREATED_AT,
     });
     read(exchange, Policy::Get, |_| Ok(workspace)).await
 }
@@ -189,8 +190,8 @@ pub async fn domains(
                 },
                 "receiving": {"state": "disabled", "managed_elsewhere": false},
                 "dns_records": [],
-                "created_at": FOUNDED,
-                "updated_at": FOUNDED,
+                "created_at": CREATED_AT,
+                "updated_at": CREATED_AT,
             })
         };
         query(paging)?.page_of_all(names.iter().chain(others).enumerate().map(domain))

@@ -8,8 +8,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::address::Address;
+use super::endpoint::Endpoint;
+use super::inbox::{Attachment, Mail};
 use super::problem::{Detail, Problem};
-use super::{Address, Attachment, Endpoint, Mail, Settings};
+use super::settings::Settings;
 
 const MAX_MESSAGE_BYTES: usize = 20_000_000;
 const MAX_BODY_CHARACTERS: usize = 524_288;
@@ -54,7 +57,7 @@ pub fn read<'a>(
 ) -> Result<Vec<Item<'a>>, Problem> {
     let malformed = |error: serde_json::Error| {
         let place = format!("line {}, column {}", error.line(), error.column());
-        Problem::of_status(400).saying(format!("The body is not a JSON object ({place})."))
+        Problem::of_status(400).with_message(format!("The body is not a JSON object ({place})."))
     };
     let mut findings = Findings::default();
     let requests = match endpoint {
@@ -73,7 +76,7 @@ pub fn read<'a>(
     if findings.details.is_empty() {
         Ok(items)
     } else {
-        Err(Problem::of_status(422).detailing(findings.details))
+        Err(Problem::of_status(422).with_details(findings.details))
     }
 }
 
@@ -95,7 +98,7 @@ type Object = Map<String, Value>;
 type Limits = RangeInclusive<usize>;
 
 impl Findings {
-    /// Turns to a message of the request.
+    /// Makes the findings that follow name the message at `index` of a batch.
     pub fn enter(&mut self, endpoint: Endpoint, index: usize, settings: &Settings) {
         if endpoint == Endpoint::Batch && settings.batch_index {
             self.prefix = format!("messages[{index}].");
@@ -112,8 +115,8 @@ impl Findings {
         }
     }
 
-    fn require(&mut self, holds: bool, path: impl Display, message: &str) {
-        if !holds {
+    fn require(&mut self, condition: bool, path: impl Display, message: &str) {
+        if !condition {
             self.add(path, message);
         }
     }

@@ -12,12 +12,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use super::endpoint::Endpoint;
 use super::exchange::{Answer, Exchange, MAX_KEY_CHARACTERS, pause};
-use super::idempotency::Claim;
-use super::inbox::Stamp;
+use super::idempotency::KeyedRequest;
+use super::inbox::{Numbering, Received};
 use super::limiter::Policy;
 use super::problem::Problem;
-use super::{Endpoint, Received, account, reads, schema, terminal};
+use super::{account, reads, schema, terminal};
 
 /// JSON may spell a character in six bytes, so a single request has more room than its message.
 const MAX_SINGLE_BYTES: usize = 26_000_000;
@@ -42,7 +43,8 @@ async fn read(mut body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
     while length <= 2 * limit
         && let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await
     {
-        let frame = frame.map_err(|_| Problem::of_status(400).saying("The body was cut short."))?;
+        let frame =
+            frame.map_err(|_| Problem::of_status(400).with_message("The body was cut short."))?;
         let data = frame.into_data().unwrap_or_default();
         length += data.len();
         if length <= limit {
@@ -59,12 +61,12 @@ async fn send(
     delay: Duration,
 ) -> Answer {
     match body {
-        Ok(body) => once(&exchange, endpoint, &body, delay).await.unwrap_or_else(Answer::of),
+        Ok(body) => send_once(&exchange, endpoint, &body, delay).await.unwrap_or_else(Answer::of),
         Err(problem) => Answer::of(problem),
     }
 }
 
-async fn once(
+async fn send_once(
     exchange: &Exchange,
     endpoint: Endpoint,
     body: &[u8],
@@ -72,19 +74,21 @@ async fn once(
 ) -> Result<Answer, Problem> {
     let Exchange { sandbox, settings, headers, .. } = exchange;
     if !headers.get(CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"application/json")) {
-        return Err(Problem::of_status(400).saying("Content-Type must be application/json."));
+        return Err(Problem::of_status(400).with_message("Content-Type must be application/json."));
     }
     let key = exchange.idempotency_key();
     if key.is_some_and(|key| !(1..=MAX_KEY_CHARACTERS).contains(&key.len())) {
-        return Err(Problem::of_status(400).saying("Idempotency-Key must be 1-255 characters."));
+        return Err(
+            Problem::of_status(400).with_message("Idempotency-Key must be 1-255 characters.")
+        );
     }
-    let claim = key.map(|key| Claim::new(key, endpoint, body));
+    let keyed = key.map(|key| KeyedRequest::new(key, endpoint, body));
     let lock = Duration::from_secs(settings.key_lock.into());
-    let earlier = claim.map_or(Ok(None), |claim| sandbox.state.lock().keys.begin(claim, lock))?;
+    let earlier = keyed.map_or(Ok(None), |keyed| sandbox.state.lock().keys.begin(keyed, lock))?;
     pause(delay).await;
     if let Some(outcome) = earlier {
-        let reply = outcome.map_err(|problem| *problem).and_then(|stamp| {
-            let messages = stamped(stamp, endpoint, schema::read(endpoint, body, settings)?);
+        let reply = outcome.map_err(|problem| *problem).and_then(|numbering| {
+            let messages = numbered(numbering, endpoint, schema::read(endpoint, body, settings)?);
             Ok(reply(endpoint, &messages))
         });
         return Ok(Answer { replay: true, ..Answer::of(reply) });
@@ -97,12 +101,12 @@ async fn once(
     });
     let (outcome, taken) = {
         let mut state = sandbox.state.lock();
-        let stamp = state.inbox.stamp(checked.as_ref().map_or(0, Vec::len));
-        let outcome = checked.as_ref().map(|_| stamp).map_err(|problem| problem.clone().into());
-        let taken = checked.map(|items| stamped(stamp, endpoint, items));
+        let numbering = state.inbox.assign_numbers(checked.as_ref().map_or(0, Vec::len));
+        let outcome = checked.as_ref().map(|_| numbering).map_err(|problem| problem.clone().into());
+        let taken = checked.map(|items| numbered(numbering, endpoint, items));
         for message in taken.iter().flatten() {
-            state.journal.counters.messages += 1;
-            state.journal.counters.recipients += message.mail.recipients().count() as u64;
+            state.request_log.counters.messages += 1;
+            state.request_log.counters.recipients += message.mail.recipients().count() as u64;
             state.inbox.keep(message.clone(), settings);
         }
         (outcome, taken)
@@ -110,18 +114,22 @@ async fn once(
     if settings.print {
         taken.iter().flatten().for_each(|message| terminal::show(message));
     }
-    pause(exchange.storing_takes).await;
-    if let Some(claim) = claim {
-        sandbox.state.lock().keys.finish(claim, outcome, settings.remember_keys);
+    pause(exchange.store_delay).await;
+    if let Some(keyed) = keyed {
+        sandbox.state.lock().keys.finish(keyed, outcome, settings.remember_keys);
     }
     let messages = taken?;
     Ok(Answer { accepted: messages.len(), ..Answer::of(reply(endpoint, &messages)) })
 }
 
-fn stamped(stamp: Stamp, endpoint: Endpoint, items: Vec<schema::Item>) -> Vec<Arc<Received>> {
+fn numbered(
+    numbering: Numbering,
+    endpoint: Endpoint,
+    items: Vec<schema::Item>,
+) -> Vec<Arc<Received>> {
     let in_batch = endpoint == Endpoint::Batch;
     let items = items.into_iter().enumerate();
-    items.map(|(i, (mail, request))| stamp.receive(i, in_batch, mail, request).into()).collect()
+    items.map(|(i, (mail, request))| numbering.receive(i, in_batch, mail, request).into()).collect()
 }
 
 fn reply(endpoint: Endpoint, messages: &[Arc<Received>]) -> Response {

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use super::Received;
+use super::inbox::Received;
 use crate::process::streams;
 
 const BODY_LINES: usize = 20;
@@ -34,7 +34,7 @@ pub fn show(message: &Received) {
         0 => {}
         more => lines.push(format!("({more} more lines)")),
     }
-    let text: String = lines.iter().map(|line| harmless(line) + "\n").collect();
+    let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
     streams::STDOUT.print(text + "\n");
 }
 
@@ -45,7 +45,7 @@ fn shortened(line: &str) -> String {
     }
 }
 
-fn harmless(line: &str) -> String {
+fn printable(line: &str) -> String {
     let mut text = String::with_capacity(line.len());
     for c in line.chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

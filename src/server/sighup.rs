@@ -1,4 +1,4 @@
-//! Holds SIGHUP back while the program starts. Until `serve` has a handler the signal would kill
+//! Blocks SIGHUP while the program starts. Until `serve` has a handler the signal would kill
 //! it, and ignoring the signal would lose a reload.
 
 /// A SIGHUP waits from now on. Threads that start later inherit this.

@@ -1,6 +1,6 @@
 //! Reply codes by name, each with its enhanced status code (RFC 5321 4.2, RFC 3463, RFC 4954).
 
-use super::Reply;
+use super::reply::Reply;
 
 /// A reply code and its enhanced status code, which is empty where RFC 2034 allows none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! Parses one command line.
 
-use super::{Reply, code, path};
+use super::reply::Reply;
+use super::{code, path};
 
 /// Has no `Debug`, since `Auth` holds a password.
 #[derive(PartialEq, Eq)]

@@ -9,9 +9,9 @@ enum State {
     InLine { cr: bool },
     /// `crlf`: the last line ended in CRLF, not in a bare LF.
     LineStart { crlf: bool },
-    /// A dot that opens a line is held back.
+    /// A dot opened this line. It is not copied until the next byte shows what it means.
     Dot { crlf: bool },
-    /// So is a CR after it.
+    /// A dot and a CR opened this line, and neither is copied yet.
     DotCr { crlf: bool },
 }
 

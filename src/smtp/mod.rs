@@ -14,4 +14,4 @@ pub use data::Decoder;
 pub use line::MAX_LINE;
 pub use reply::Reply;
 pub use sasl::Credentials;
-pub use session::{Closed, Event, Offer, Policy, Session, StartTls};
+pub use session::{Closed, Event, Offer, Session, SessionPolicy, StartTls};

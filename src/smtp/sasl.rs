@@ -3,7 +3,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 
-use super::{Reply, code};
+use super::code;
+use super::reply::Reply;
 
 /// `Username:` and `Password:`. Some clients, Outlook among them, compare the prompts exactly.
 const NAME_PROMPT: &str = "VXNlcm5hbWU6";
@@ -15,7 +16,7 @@ pub struct Credentials {
     pub password: Vec<u8>,
 }
 
-/// The response that the client owes.
+/// A login under way, by the response that is expected next.
 pub(super) enum Exchange {
     Plain,
     LoginName,

@@ -2,9 +2,12 @@
 
 use std::mem;
 
+use super::code;
+use super::command::Command;
+use super::data::Decoder;
 use super::line::{Line, Lines, MAX_LINE};
+use super::reply::Reply;
 use super::sasl::{Credentials, Exchange, Step};
-use super::{Command, Decoder, Reply, code};
 use crate::mail::Envelope;
 
 /// Refused RCPTs that do not count as errors: a long list with bad addresses, or one pipelined
@@ -35,8 +38,8 @@ pub struct Offer<'a> {
     pub max_errors: u32,
 }
 
-/// The decisions that are not the protocol's.
-pub trait Policy {
+/// What a session asks of the server: the decisions that depend on the client and the config.
+pub trait SessionPolicy {
     /// Called before each command outside a transaction, where settings may change.
     fn refresh(&mut self);
 
@@ -48,7 +51,7 @@ pub trait Policy {
     /// How many recipients `address` stands for.
     fn recipient(&mut self, address: &str) -> Result<usize, Reply>;
 
-    /// Takes the next bytes of the message: append them to this.
+    /// The buffer to which the next bytes of the message are appended.
     fn message(&mut self) -> &mut Vec<u8>;
 }
 
@@ -129,7 +132,7 @@ impl Session {
     }
 
     /// Takes one command, or a run of DATA, from the front of `input`. Call it until that is empty.
-    pub fn advance(&mut self, input: &mut &[u8], policy: &mut impl Policy) -> Option<Event> {
+    pub fn advance(&mut self, input: &mut &[u8], policy: &mut impl SessionPolicy) -> Option<Event> {
         if matches!(self.state, State::Data { .. } | State::Dropping(_)) {
             return self.data(input, policy);
         }
@@ -162,7 +165,9 @@ impl Session {
 
     fn error(&mut self, reply: &Reply, max_errors: u32) -> Option<Event> {
         reply.write(&mut self.output);
-        self.errors += u32::from(reply.is_permanent());
+        if reply.is_permanent() {
+            self.errors += 1;
+        }
         (self.errors >= max_errors).then(|| {
             code::CLIENT_OVER_LIMIT.write("too many errors", &mut self.output);
             Event::Close(Closed::TooManyErrors)
@@ -172,7 +177,7 @@ impl Session {
     fn command(
         &mut self,
         command: Command,
-        policy: &mut impl Policy,
+        policy: &mut impl SessionPolicy,
     ) -> Result<Option<Event>, Reply> {
         let out = &mut self.output;
         match command {
@@ -217,19 +222,24 @@ impl Session {
         Ok(None)
     }
 
-    fn mail(&mut self, from: &str, size: u64, policy: &mut impl Policy) -> Result<(), Reply> {
+    fn mail(
+        &mut self,
+        from: &str,
+        size: u64,
+        policy: &mut impl SessionPolicy,
+    ) -> Result<(), Reply> {
         if self.in_transaction() {
             return Err(code::BAD_SEQUENCE.reply("a message is under way; RSET drops it"));
         }
         let Offer { start_tls, max_message_size, .. } = policy.offer();
-        let verdict = if start_tls == StartTls::Required {
+        let allowed = if start_tls == StartTls::Required {
             Err(tls_first())
         } else if size > max_message_size {
             Err(too_large(max_message_size))
         } else {
             policy.sender(size)
         };
-        if let Err(reply) = verdict {
+        if let Err(reply) = allowed {
             self.state = State::SenderRefused { permanently: reply.is_permanent() };
             return Err(reply);
         }
@@ -239,7 +249,7 @@ impl Session {
         Ok(())
     }
 
-    fn rcpt(&mut self, to: &str, policy: &mut impl Policy) -> Result<Option<Event>, Reply> {
+    fn rcpt(&mut self, to: &str, policy: &mut impl SessionPolicy) -> Result<Option<Event>, Reply> {
         let (envelope, count) = match &mut self.state {
             State::Recipients { envelope, count } => (envelope, count),
             State::SenderRefused { .. } => return self.refuse_recipient(self.no_sender()),
@@ -293,7 +303,7 @@ impl Session {
         Ok(())
     }
 
-    fn data(&mut self, input: &mut &[u8], policy: &mut impl Policy) -> Option<Event> {
+    fn data(&mut self, input: &mut &[u8], policy: &mut impl SessionPolicy) -> Option<Event> {
         match mem::take(&mut self.state) {
             State::Data { envelope, mut decoder, size } => {
                 let max = policy.offer().max_message_size;

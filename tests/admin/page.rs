@@ -48,6 +48,7 @@ fn the_page_shows_the_pause_the_plots_and_mail_with_its_reasons_as_text() {
 
     let dom = own_page(&relay.url("/?still"));
     assert_has(&dom, &["<title>bird-relay: paused, 1 waiting</title>", "paused by the operator"]);
+    assert_has(&dom, &["class=\"banner grave\""]);
     assert_has(&dom, &["Time to drain", "m: at most 2\"", "m: at most 1\""]);
     let (failures, backlog) = dom.split_once("id=\"waiting\"").unwrap();
     assert_has(failures, &[&failed, ESCAPED, "E04006"]);

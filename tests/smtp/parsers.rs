@@ -1,6 +1,6 @@
 //! The command parser, the DATA decoder and the session, without sockets.
 
-use bird_relay::smtp::{Command, Decoder, Event, Offer, Policy, Reply, Session, StartTls};
+use bird_relay::smtp::{Command, Decoder, Event, Offer, Reply, Session, SessionPolicy, StartTls};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -78,7 +78,7 @@ fn after_a_bare_lf_only_a_doubled_dot_is_taken_for_stuffing() {
 
 struct Lenient(Vec<u8>);
 
-impl Policy for Lenient {
+impl SessionPolicy for Lenient {
     fn refresh(&mut self) {}
 
     fn offer(&self) -> Offer<'_> {

@@ -13,7 +13,7 @@ use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::{Captures, Regex};
 
-use super::{age, cell, document, foreign};
+use super::markup::{age, cell, document, untrusted};
 use crate::admin::format::{counted, printable};
 use crate::admin::http_state::HttpState;
 use crate::sandbox::{Address, Mail, Received, Sandbox};
@@ -51,7 +51,7 @@ pub fn list(sandbox: &Sandbox) -> Markup {
                     @for message in messages.iter().take(ROWS) {
                         @let mail = &message.mail;
                         tbody { tr {
-                            td { a href={ "/inbox/" (message.id) } { (foreign(&mail.subject)) } }
+                            td { a href={ "/inbox/" (message.id) } { (untrusted(&mail.subject)) } }
                             (cell(&mailboxes([&mail.from])))
                             (cell(&mailboxes(&mail.to)))
                             td { (age(message.time)) }
@@ -82,16 +82,16 @@ pub async fn show(
     ];
     let body = html! {
         section.card {
-            h1 { (foreign(&mail.subject)) }
+            h1 { (untrusted(&mail.subject)) }
             dl.facts {
                 @for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
-                    dt { (name) } dd { (foreign(value)) }
+                    dt { (name) } dd { (untrusted(value)) }
                 }
-                @for (name, value) in &mail.headers { dt { (foreign(name)) } dd { (foreign(value)) } }
+                @for (name, value) in &mail.headers { dt { (untrusted(name)) } dd { (untrusted(value)) } }
                 @for (index, file) in mail.attachments.iter().enumerate() {
                     dt { @if file.content_id.is_some() { "Inline" } @else { "Attachment" } }
                     dd {
-                        a href={ (here) "/files/" (index) } { (foreign(&file.filename)) }
+                        a href={ (here) "/files/" (index) } { (untrusted(&file.filename)) }
                         " " (ByteSize(file.content.len() as u64).to_string())
                     }
                 }

@@ -7,7 +7,8 @@ use axum::response::{Html, Response};
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::{advice, age, cell, document, foreign, inbox, plot};
+use super::markup::{advice, age, cell, document, untrusted};
+use super::{inbox, plot};
 use crate::admin::entry::Entry;
 use crate::admin::format::{counted, figure, span};
 use crate::admin::http_state::HttpState;
@@ -39,7 +40,7 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
     let body = html! {
         @for concern in status.concerns() {
             p.banner.grave[concern.is_blocking] role="status" {
-                strong { (foreign(&concern.what)) } " " (advice(&concern.advice))
+                strong { (untrusted(&concern.what)) } " " (advice(&concern.advice))
             }
         }
         (figures(&status))
@@ -48,9 +49,9 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
         (plot::plots(&trend, &status))
         @if let Some(cluster) = &status.cluster { (peers(cluster)) }
         @if !stuck.is_empty() {
-            (mail("failed", "Failed", &stuck, queue.failed + queue.parked, "newest", &status.command("queue list --state failed,parked")))
+            (request_table("failed", "Failed", &stuck, queue.failed + queue.parked, "newest", &status.command("queue list --state failed,parked")))
         }
-        (mail("waiting", waiting_for(&status), &pending, queue.pending, "oldest", &status.command("queue list")))
+        (request_table("waiting", waiting_for(&status), &pending, queue.pending, "oldest", &status.command("queue list")))
     };
     let title = format!("bird-relay: {activity}, {} waiting", figure(queue.pending));
     Ok(document(&title, live.then_some(REFRESH_SECONDS), aside, body))
@@ -59,7 +60,7 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
 fn figures(status: &Status) -> Markup {
     let Status { queue, drain, spool, .. } = status;
     let tile = |label: &str, value: String, detail: String| {
-        html! { div.card { dt { (foreign(label)) } dd.figure { (value) } dd { (detail) } } }
+        html! { div.card { dt { (untrusted(label)) } dd.figure { (value) } dd { (detail) } } }
     };
     let oldest = queue.oldest.as_ref().map(|oldest| span(oldest.age_seconds));
     let drained = drain.drained_in_seconds.filter(|_| queue.pending > 0);
@@ -99,8 +100,9 @@ fn waiting_for(status: &Status) -> &'static str {
     }
 }
 
-/// `entries` are the `which` of `total`, all of which `command` lists.
-fn mail(
+/// A table of `entries`, which are the oldest or the newest (`which`) of `total` requests.
+/// `command` lists them all.
+fn request_table(
     id: &str,
     heading: &str,
     entries: &[Entry],
@@ -145,7 +147,7 @@ fn row(entry: &Entry) -> Markup {
                 (cell(&entry.subject))
             }
             @if let Some(error) = &entry.error {
-                tr { td {} td.reason colspan="5" { (foreign(error)) } }
+                tr { td {} td.reason colspan="5" { (untrusted(error)) } }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::foreign;
+use super::markup::untrusted;
 use crate::admin::format::{figure, span};
 use crate::admin::status::Status;
 use crate::admin::trend::{HOUR, SLOT_SECONDS, Slot, Trend};
@@ -66,7 +66,7 @@ pub fn plots(trend: &Trend, status: &Status) -> Markup {
                 @let used = |slot: &Slot| slot.quota.get(name).map(|quota| quota.used);
                 @let limit = |slot: &Slot| slot.quota.get(name).map(|quota| quota.limit);
                 figure.card.quota {
-                    figcaption { h2 { span { "Quota: " (foreign(name)) } small { span.key { "used" } span.key.limit { "limit" } } } }
+                    figcaption { h2 { span { "Quota: " (untrusted(name)) } small { span.key { "used" } span.key.limit { "limit" } } } }
                     (plot(trend, "Quota used", used, limit))
                 }
             }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use serde_json::json;
 
-use super::Session;
+use super::session::Session;
 use crate::admin::control::ControlRequest;
 use crate::admin::filter::Filter;
 use crate::admin::format::{counted, figure};
@@ -21,7 +21,7 @@ const CONDITIONS: [&str; 6] = ["ids", "state", "from", "to", "older_than", "newe
 #[command(group = clap::ArgGroup::new("mail").args(CONDITIONS).arg("all").required(true).multiple(true))]
 pub struct Selection {
     /// Queue ids
-    #[arg(value_name = "ID", value_parser = super::queue_id)]
+    #[arg(value_name = "ID", value_parser = super::id::parse)]
     ids: Vec<QueueId>,
     /// Everything in the queue, or everything that the filters match
     #[arg(long, conflicts_with = "ids")]
@@ -38,7 +38,9 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
     let only_waiting = |counts: &Changed| if action == Action::Retry { counts.pending } else { 0 };
     let ids: BTreeSet<_> = chosen.ids.iter().copied().map(Some).collect();
     let (mut total, mut missing) = (Changed::default(), Vec::new());
-    for id in if ids.is_empty() { [None].into() } else { ids } {
+    // One walk for each id, or a single one with only the filters.
+    let walks = if ids.is_empty() { [None].into() } else { ids };
+    for id in walks {
         let (filter, before) = (Filter { id, ..chosen.filter.clone() }, total.changed + total.busy);
         let add = |_: &mut Out, page: Changed| {
             total.changed += page.changed;
@@ -53,7 +55,7 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         let so_far = counted(total.changed - only_waiting(&total), "request");
         walked.with_context(|| format!("{done} at least {so_far}"))?;
         if let Some(id) = id.filter(|_| total.changed + total.busy == before) {
-            remark(session.absence(id)?);
+            remark(session.explain_absence(id)?);
             missing.push(id.to_string());
         }
     }
@@ -136,13 +138,15 @@ pub fn pause_or_flush(mut session: Session, request: ControlRequest) -> anyhow::
             let resume = status.command("queue resume");
             (format!("Paused. Mail is taken and kept until {resume}.{under_way}"), Exit::Done)
         }
-        (ControlRequest::Resume, Some(why_not_sending)) => {
-            (format!("Resumed. {why_not_sending}"), Exit::Done)
-        }
+        (ControlRequest::Resume, Some(reason)) => (format!("Resumed. {reason}"), Exit::Done),
         (ControlRequest::Resume, None) => (format!("Resumed, with {pending} to send."), Exit::Done),
-        (_, Some(why_not_sending)) => (why_not_sending, Exit::NotNow),
+        (_, Some(reason)) => (reason, Exit::NotNow),
         (_, None) => (format!("Trying now, within the quota: {pending} to send."), Exit::Done),
     };
-    if session.json { session.out.json(&status) } else { session.out.line(line) }?;
+    if session.json {
+        session.out.json(&status)?;
+    } else {
+        session.out.line(line)?;
+    }
     session.out.end(exit)
 }

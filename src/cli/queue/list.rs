@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use console::{Alignment, Term, pad_str, truncate_str};
 use rustix::fs::FileType;
 
-use super::Session;
+use super::session::Session;
 use crate::admin::control::ControlRequest;
 use crate::admin::entry::Entry;
 use crate::admin::filter::Filter;

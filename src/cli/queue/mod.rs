@@ -1,22 +1,21 @@
 //! `bird-relay queue`.
 
 mod change;
+mod id;
 mod list;
 mod recover;
+mod session;
 mod show;
 
 use std::process::ExitCode;
 
-use serde::de::DeserializeOwned;
-
+use self::session::Session;
 use super::control_client::ControlClient;
-use super::output::{Out, Progress};
+use super::output::Out;
 use super::target::SpoolChoice;
 use crate::admin::control::ControlRequest;
-use crate::admin::entry::Entry;
 use crate::admin::filter::Filter;
-use crate::admin::queue::{Action, Cursor, Page};
-use crate::admin::status::Status;
+use crate::admin::queue::Action;
 use crate::cli::global::Global;
 use crate::spool::QueueId;
 
@@ -47,7 +46,7 @@ enum Command {
     /// Print a message as the JSON that goes to Bird, one request a line
     Export {
         /// A queue id
-        #[arg(value_parser = queue_id)]
+        #[arg(value_parser = id::parse)]
         id: QueueId,
     },
     /// Try now: end every back-off, and a pause caused by an error. The quota still holds
@@ -62,15 +61,6 @@ enum Command {
         #[arg(long)]
         force: bool,
     },
-}
-
-fn queue_id(text: &str) -> Result<QueueId, &'static str> {
-    // The punctuation that follows an id in a reply or a log is easily copied with it.
-    if text.eq_ignore_ascii_case("all") {
-        return Err("`queue delete` and `queue retry` take --all for everything in the queue");
-    }
-    let id = text.trim().trim_end_matches([';', ',', '.']).parse();
-    id.map_err(|_| "a queue id has 26 letters and digits; `queue show MESSAGE-ID` finds it")
 }
 
 pub fn run(global: &Global, Args { spool, command }: Args) -> anyhow::Result<ExitCode> {
@@ -94,62 +84,4 @@ pub fn run(global: &Global, Args { spool, command }: Args) -> anyhow::Result<Exi
 /// `queue list`, with no filter.
 pub fn list_all(global: &Global) -> anyhow::Result<ExitCode> {
     run(global, Args { spool: SpoolChoice::default(), command: Command::List(Filter::default()) })
-}
-
-struct Session<'a> {
-    client: ControlClient,
-    out: Out,
-    json: bool,
-    global: &'a Global,
-}
-
-impl Session<'_> {
-    fn status(&mut self, request: &ControlRequest) -> anyhow::Result<Status> {
-        self.client.status(request, self.global)
-    }
-
-    /// Asks page after page, until the last or until nobody reads the output.
-    fn walk<T: DeserializeOwned>(
-        &mut self,
-        doing: Option<&'static str>,
-        request: impl Fn(Option<Cursor>) -> ControlRequest,
-        mut each: impl FnMut(&mut Out, T) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let (mut cursor, mut progress) = (None, Progress::new());
-        loop {
-            let Page { found, scanned, total, next } = self.client.ask(&request(cursor))?;
-            progress.bar.suspend(|| each(&mut self.out, found))?;
-            doing.inspect(|doing| progress.advance(doing, scanned, total));
-            cursor = next;
-            if cursor.is_none() || self.out.closed {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Every request that `filter` matches, in the queue or in its history.
-    fn find(&mut self, filter: &Filter) -> anyhow::Result<Vec<Entry>> {
-        // In this order, a request that is sent meanwhile is seen twice rather than missed.
-        let mut found = std::collections::BTreeMap::new();
-        for request in [ControlRequest::List, ControlRequest::History] {
-            let keep = |_: &mut Out, entries: Vec<Entry>| {
-                found.extend(entries.into_iter().map(|each| ((each.id.clone(), each.part), each)));
-                Ok(())
-            };
-            self.walk(Some("searching"), |cursor| request(filter.clone(), cursor), keep)?;
-        }
-        Ok(found.into_values().collect())
-    }
-
-    /// Why no request of `id` is in the queue.
-    fn absence(&mut self, id: QueueId) -> anyhow::Result<String> {
-        let entries = self.find(&Filter { id: Some(id), ..Filter::default() })?;
-        Ok(match entries.last() {
-            _ if entries.iter().any(|entry| !entry.state.is_finished()) => {
-                format!("{id} does not match the filters")
-            }
-            Some(entry) => format!("{id} has left the queue: it was {}", entry.state.name()),
-            None => format!("{id} is not in the queue"),
-        })
-    }
 }

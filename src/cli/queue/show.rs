@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 
-use super::Session;
+use super::session::Session;
 use crate::admin::control::ControlRequest;
 use crate::admin::entry::{Entry, State};
 use crate::admin::filter::Filter;
@@ -16,7 +16,7 @@ use crate::cli::output::{Exit, Out, remark};
 use crate::spool::QueueId;
 
 pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
-    let id = super::queue_id(name).ok();
+    let id = super::id::parse(name).ok();
     let known_as = id.is_none().then(|| name.to_owned());
     let entries = session.find(&Filter { id, known_as, ..Filter::default() })?;
     let status = session.status(&ControlRequest::Status)?;
@@ -45,7 +45,7 @@ fn when(time: Timestamp) -> String {
 }
 
 fn message(out: &mut Out, requests: &[Entry], status: &Status) -> anyhow::Result<()> {
-    // The history keeps less.
+    // The history keeps fewer facts, so prefer a request that is still in the queue.
     let fullest = requests.iter().find(|entry| entry.size.is_some()).unwrap_or(&requests[0]);
     let envelope = fullest.mail_from.as_ref().filter(|sender| **sender != fullest.from);
     let facts = [
@@ -119,21 +119,23 @@ pub fn export(mut session: Session, id: QueueId) -> anyhow::Result<ExitCode> {
             session.client.ask(&ControlRequest::Export(id, entry.part))?;
         let Some(request) = request else { continue };
         let out = &mut session.out;
-        if exported > 0 || session.json {
-            out.raw(if !session.json {
-                "\n"
-            } else if exported == 0 {
-                "["
-            } else {
-                ",\n"
-            })?;
+        let separator = match (session.json, exported) {
+            (true, 0) => "[",
+            (true, _) => ",\n",
+            (false, 0) => "",
+            (false, _) => "\n",
+        };
+        out.raw(separator)?;
+        // Only a terminal gets escapes. A file gets the exact bytes that go to Bird.
+        if std::io::stdout().is_terminal() {
+            out.json_text(&request)?;
+        } else {
+            out.raw(request)?;
         }
-        // A file gets the very bytes, which an idempotency key is bound to.
-        if std::io::stdout().is_terminal() { out.json_text(&request) } else { out.raw(request) }?;
         exported += 1;
     }
     if exported == 0 {
-        remark(session.absence(id)?);
+        remark(session.explain_absence(id)?);
         return session.out.end(Exit::NotFound);
     }
     session.out.raw(if session.json { "]\n" } else { "\n" })?;

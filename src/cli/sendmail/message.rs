@@ -3,8 +3,8 @@
 
 use std::io::BufRead;
 
-use super::{Failure, Status};
-use crate::convert::{self, Divided, MAX_MESSAGE_BYTES, implied_envelope};
+use super::failure::{ExitStatus, Failure};
+use crate::convert::{self, MAX_MESSAGE_BYTES, SplitMessage, implied_envelope};
 
 const RECIPIENTS: [&str; 3] = ["To", "Cc", "Bcc"];
 const RESENT_RECIPIENTS: [&str; 3] = ["Resent-To", "Resent-Cc", "Resent-Bcc"];
@@ -22,8 +22,8 @@ impl Message {
         let data = convert::with_raw_files_encoded(&input);
         // Of equal length, so the body can be taken from the original.
         let masked = without_inner_crs(&data);
-        let Divided { fields, body } = convert::divide(&masked)
-            .map_err(|refusal| Status::DataError.because(refusal.reason))?;
+        let SplitMessage { fields, body } = convert::split_message(&masked)
+            .map_err(|refusal| ExitStatus::DataError.because(refusal.reason))?;
         Ok(Self {
             fields: fields
                 .iter()
@@ -79,14 +79,15 @@ fn read_input(input: impl BufRead, dot_ends: bool) -> Result<Vec<u8>, Failure> {
     let (mut input, mut data) = (input.take(max + 1), Vec::new());
     loop {
         let start = data.len();
-        let read = input.read_until(b'\n', &mut data).map_err(|e| Status::IoError.because(e))?;
+        let read =
+            input.read_until(b'\n', &mut data).map_err(|e| ExitStatus::IoError.because(e))?;
         if read == 0 || dot_ends && without_line_end(&data[start..]) == b"." {
             data.truncate(start);
             break;
         }
     }
     if input.limit() == 0 {
-        return Err(Status::DataError.because(format!("the message is over {max} bytes")));
+        return Err(ExitStatus::DataError.because(format!("the message is over {max} bytes")));
     }
     Ok(data)
 }
@@ -141,7 +142,8 @@ pub fn addresses(argument: &str) -> Result<Vec<String>, Failure> {
 fn address_lists<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<String>, Failure> {
     let fields = values.into_iter().flat_map(|value| [b"To:", value.trim_ascii_end(), b"\r\n"]);
     let header: Vec<u8> = fields.flatten().chain(b"\r\n").copied().collect();
-    let envelope = implied_envelope(&header).map_err(|e| Status::DataError.because(e.reason))?;
+    let envelope =
+        implied_envelope(&header).map_err(|e| ExitStatus::DataError.because(e.reason))?;
     // A local name keeps its comment, as in `root (Cron Daemon)`.
     let bare = |address: String| match address.split_once('(') {
         Some((name, _)) if !name.contains(['@', '"']) => name.trim().to_owned(),

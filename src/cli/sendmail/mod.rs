@@ -1,17 +1,19 @@
 //! `bird-relay sendmail`: hands a message from standard input to the running relay, over SMTP.
 //! It has no queue of its own, so its exit status says whether the relay has the message.
 
+mod failure;
 mod flags;
 mod message;
 mod relay;
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use self::failure::EXIT_STATUSES;
+use self::failure::{ExitStatus, Failure, complain};
 pub use self::flags::Flags;
 use self::message::Message;
 use crate::cli::global::Global;
@@ -25,48 +27,12 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-pub const EXIT_STATUSES: &str = "\
-0  The relay has the message, even if it was held for quota
-64  Wrong flags, or no recipient
-65  The message is too large, has a broken header, or names no recipient for -t
-67  Every recipient was refused
-69  The relay or Bird refused the message, or -bp cannot list the queue
-74  Standard input could not be read
-75  The relay is down or deferred the message. Nothing retries it
-77  The listener wants a login or TLS
-78  No listener in the configuration suits, or a mistake hides it";
-
-/// From sysexits.h.
-#[derive(Clone, Copy, Debug)]
-enum Status {
-    Usage = 64,
-    DataError = 65,
-    NoUser = 67,
-    Unavailable = 69,
-    IoError = 74,
-    TempFail = 75,
-    NoPermission = 77,
-    Config = 78,
-}
-
-#[derive(Debug)]
-struct Failure {
-    status: Status,
-    cause: String,
-}
-
-impl Status {
-    fn because(self, cause: impl Display) -> Failure {
-        Failure { status: self, cause: cause.to_string() }
-    }
-}
-
 pub fn run(global: &Global, Args { mut words }: Args) -> anyhow::Result<ExitCode> {
     // clap has eaten a `--` that came first. Without it, a recipient could pass for a flag.
     if std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--") {
         words.insert(0, "--".into());
     }
-    // With a value, it names the envelope's id.
+    // Alone, -V asks for the version. With a value it names the envelope's id, and is ignored.
     if words == ["-V"] {
         writeln!(std::io::stdout(), "bird-relay {}", env!("CARGO_PKG_VERSION"))?;
         return Ok(ExitCode::SUCCESS);
@@ -76,13 +42,17 @@ pub fn run(global: &Global, Args { mut words }: Args) -> anyhow::Result<ExitCode
         Ok(flags) => flags,
         Err(error) => {
             error.print()?;
-            return Ok(ExitCode::from(if error.use_stderr() { Status::Usage as u8 } else { 0 }));
+            return Ok(ExitCode::from(if error.use_stderr() {
+                ExitStatus::Usage as u8
+            } else {
+                0
+            }));
         }
     };
     let global = Global { config: flags.config.clone().or(global.config.clone()), ..*global };
     let done = match flags.mode.as_str() {
         "p" => super::queue::list_all(&global)
-            .map_err(|error| Status::Unavailable.because(format!("{error:#}"))),
+            .map_err(|error| ExitStatus::Unavailable.because(format!("{error:#}"))),
         _ => send(&global, &flags).map(|()| ExitCode::SUCCESS),
     };
     Ok(done.unwrap_or_else(|Failure { status, cause }| {
@@ -95,22 +65,22 @@ fn send(global: &Global, flags: &Flags) -> Result<(), Failure> {
     let address = || relay::address(global.config.as_deref());
     match flags.mode.as_str() {
         "m" => {}
-        "s" => return relay::converse(&address()?),
-        _ => return Err(Status::Usage.because("the only -b modes are -bm, -bp and -bs")),
+        "s" => return relay::pipe_through(&address()?),
+        _ => return Err(ExitStatus::Usage.because("the only -b modes are -bm, -bp and -bs")),
     }
     let mut recipients = Vec::new();
     for word in &flags.recipients {
         recipients.extend(message::addresses(word)?);
     }
     if recipients.is_empty() && !flags.recipients_from_headers {
-        return Err(Status::Usage.because("no recipient; name one, or use -t"));
+        return Err(ExitStatus::Usage.because("no recipient; name one, or use -t"));
     }
     let address = address()?;
     let message = Message::read(std::io::stdin().lock(), flags.dot_ends_input())?;
     if flags.recipients_from_headers {
         recipients.extend(message.recipients()?);
         if recipients.is_empty() {
-            return Err(Status::DataError.because("no recipient in To, Cc or Bcc"));
+            return Err(ExitStatus::DataError.because("no recipient in To, Cc or Bcc"));
         }
     }
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -130,11 +100,4 @@ fn login_name() -> String {
     (entry.and_then(|line| line.split(':').next()).map(str::to_owned))
         .or_else(|| std::env::var("LOGNAME").ok())
         .unwrap_or_else(|| "nobody".into())
-}
-
-/// A closed standard error must not cost the mail.
-fn complain(text: impl Display) {
-    for line in text.to_string().lines() {
-        let _ = writeln!(std::io::stderr(), "sendmail: {}", line.replace(char::is_control, "?"));
-    }
 }

@@ -10,17 +10,17 @@ use lettre::transport::smtp::Error;
 use lettre::transport::smtp::client::SmtpConnection;
 use lettre::transport::smtp::extension::ClientId;
 
-use super::{Failure, Status, complain};
+use super::failure::{ExitStatus, Failure, complain};
 use crate::cli::{lenient, permission};
 use crate::config::{Auth, Config, Listener, Tls};
 
-const OVERRIDE: &str = "BIRD_RELAY_SMTP";
+const ADDRESS_VARIABLE: &str = "BIRD_RELAY_SMTP";
 /// RFC 5321 4.5.3.2.6.
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// The relay's `HOST:PORT`.
 pub fn address(config: Option<&Path>) -> Result<String, Failure> {
-    match std::env::var(OVERRIDE) {
+    match std::env::var(ADDRESS_VARIABLE) {
         Ok(address) if !address.is_empty() => Ok(address),
         _ => configured(Config::load(config), config).map(|address| address.to_string()),
     }
@@ -30,23 +30,28 @@ fn configured(loaded: anyhow::Result<Config>, file: Option<&Path>) -> Result<Soc
     let config = match loaded {
         Ok(config) => config,
         Err(error) if permission::is_denied(&error) => Config::default(),
-        Err(error) => return despite(&error, file),
+        Err(error) => return address_despite_bad_config(&error, file),
     };
     config.listener.iter().find_map(local_address).ok_or_else(|| {
-        Status::Config.because(format!(
+        ExitStatus::Config.because(format!(
             "no listener takes local mail without TLS, a login or a PROXY header; add one on \
-             127.0.0.1, or set {OVERRIDE}"
+             127.0.0.1, or set {ADDRESS_VARIABLE}"
         ))
     })
 }
 
-/// A relay outlives a bad edit of its file, and nothing would retry the mail that failed here.
-fn despite(mistake: &anyhow::Error, file: Option<&Path>) -> Result<SocketAddr, Failure> {
+/// Looks for a listener in a file that has mistakes. The relay keeps running after a bad edit,
+/// and nothing would retry the mail if this gave up.
+fn address_despite_bad_config(
+    mistake: &anyhow::Error,
+    file: Option<&Path>,
+) -> Result<SocketAddr, Failure> {
     complain(format_args!("{mistake:#}"));
     let address =
         lenient::open_listeners(file).iter().find_map(local_address).ok_or_else(|| {
-            let advice = format!("correct the file, or set {OVERRIDE}");
-            Status::Config.because(format!("no listener for local mail can be made out; {advice}"))
+            let advice = format!("correct the file, or set {ADDRESS_VARIABLE}");
+            ExitStatus::Config
+                .because(format!("no listener for local mail can be made out; {advice}"))
         })?;
     complain(format_args!("trying the listener on {address} all the same"));
     Ok(address)
@@ -75,18 +80,18 @@ fn local_address(listener: &Listener) -> Option<SocketAddr> {
 }
 
 fn unreachable(address: &str, error: impl std::fmt::Display) -> Failure {
-    Status::TempFail.because(format!("the relay at {address} cannot be reached: {error}"))
+    ExitStatus::TempFail.because(format!("the relay at {address} cannot be reached: {error}"))
 }
 
 /// `-bs`, as Symfony and Laravel use it: joins standard input and output to the relay.
-pub fn converse(address: &str) -> Result<(), Failure> {
+pub fn pipe_through(address: &str) -> Result<(), Failure> {
     let mut replies = TcpStream::connect(address).map_err(|error| unreachable(address, error))?;
-    let mut commands = replies.try_clone().map_err(|error| Status::IoError.because(error))?;
+    let mut commands = replies.try_clone().map_err(|error| ExitStatus::IoError.because(error))?;
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut commands);
         let _ = commands.shutdown(Shutdown::Write);
     });
-    io::copy(&mut replies, &mut io::stdout()).map(drop).map_err(|e| Status::IoError.because(e))
+    io::copy(&mut replies, &mut io::stdout()).map(drop).map_err(|e| ExitStatus::IoError.because(e))
 }
 
 /// Succeeds if the relay has the message for every recipient that it did not refuse for good.
@@ -122,7 +127,7 @@ pub fn submit(
         kept = true;
     }
     let _ = smtp.quit();
-    if kept { Ok(()) } else { Err(Status::NoUser.because("no recipient was accepted")) }
+    if kept { Ok(()) } else { Err(ExitStatus::NoUser.because("no recipient was accepted")) }
 }
 
 /// Names as many of `waiting` as one message may have. False if all were refused.
@@ -161,10 +166,10 @@ fn is_held(error: &Error) -> bool {
 
 fn failure(error: Error) -> Failure {
     let status = match code(&error) {
-        Some(530) => Status::NoPermission,
-        Some(501 | 552 | 553 | 555) => Status::DataError,
-        Some(500..) => Status::Unavailable,
-        _ => Status::TempFail,
+        Some(530) => ExitStatus::NoPermission,
+        Some(501 | 552 | 553 | 555) => ExitStatus::DataError,
+        Some(500..) => ExitStatus::Unavailable,
+        _ => ExitStatus::TempFail,
     };
     status.because(describe(&error))
 }

@@ -19,19 +19,20 @@ pub const LARGE_MESSAGE: usize = 256 * KIB;
 const ALL_IN_MEMORY: usize = 24 * MIB;
 /// What is gathered for each write once a message has a file.
 const WRITE_SIZE: usize = 48 * KIB;
-/// Bytes read back and being submitted at once. Submitting takes about four times as much.
-/// Messages up to `SMALL` have a lane of their own, so that they never wait behind large ones.
+/// A message that is read back from its file takes its size from one of two pools of bytes, until
+/// it has been submitted, which takes about four times that much memory. Messages up to `SMALL`
+/// have a pool of their own, so that they never wait behind large ones.
 const SMALL: usize = MIB;
-const SMALL_LANE: usize = 6 * MIB;
-const LARGE_LANE: usize = 42 * MIB;
+const SMALL_POOL: usize = 6 * MIB;
+const LARGE_POOL: usize = 42 * MIB;
 /// Threads that write the files.
 const WRITERS: usize = 4;
 
 pub struct Store {
     folder: PathBuf,
     memory: Semaphore,
-    small_lane: Semaphore,
-    large_lane: Semaphore,
+    small_pool: Semaphore,
+    large_pool: Semaphore,
     writers: Semaphore,
 }
 
@@ -40,8 +41,8 @@ impl Store {
         Self {
             folder,
             memory: Semaphore::new(ALL_IN_MEMORY),
-            small_lane: Semaphore::new(SMALL_LANE),
-            large_lane: Semaphore::new(LARGE_LANE),
+            small_pool: Semaphore::new(SMALL_POOL),
+            large_pool: Semaphore::new(LARGE_POOL),
             writers: Semaphore::new(WRITERS),
         }
     }
@@ -67,11 +68,12 @@ impl<'a> Body<'a> {
 
     /// Whether `tail` may stay in memory. If not, it must be spilled.
     pub fn fits(&mut self, store: &'a Store) -> bool {
-        if self.tail.len() > if self.file.is_some() { WRITE_SIZE } else { LARGE_MESSAGE } {
+        let limit = if self.file.is_some() { WRITE_SIZE } else { LARGE_MESSAGE };
+        if self.tail.len() > limit {
             return false;
         }
-        let held = self.share.as_ref().map_or(0, SemaphorePermit::num_permits);
-        let wanted = self.tail.capacity().saturating_sub(held);
+        let reserved = self.share.as_ref().map_or(0, SemaphorePermit::num_permits);
+        let wanted = self.tail.capacity().saturating_sub(reserved);
         if wanted > 0 {
             let Ok(more) = store.memory.try_acquire_many(wanted as u32) else { return false };
             match &mut self.share {
@@ -108,9 +110,9 @@ impl<'a> Body<'a> {
         }
         self.spill(store).await?;
         let (size, file) = (self.written, self.file.take());
-        let lane = if size <= SMALL { &store.small_lane } else { &store.large_lane };
+        let pool = if size <= SMALL { &store.small_pool } else { &store.large_pool };
         let room =
-            lane.acquire_many(size.min(LARGE_LANE) as u32).await.map_err(io::Error::other)?;
+            pool.acquire_many(size.min(LARGE_POOL) as u32).await.map_err(io::Error::other)?;
         let read = move || {
             let mut data = Vec::with_capacity(size);
             if let Some(mut file) = file {

@@ -14,16 +14,18 @@ use tracing::error;
 use super::body::Body;
 use super::logins::Login;
 use super::settings::Settings;
-use super::{Intake, Shared, Submission};
+use super::shared::Shared;
+use super::submission::{Intake, Submission};
 use crate::config::{Auth, Tls, User};
 use crate::convert::resolve_recipient;
 use crate::mail::Envelope;
-use crate::smtp::{Credentials, Offer, Policy, Reply, StartTls, code};
+use crate::smtp::{Credentials, Offer, Reply, SessionPolicy, StartTls, code};
 
-/// Under the ten minutes that a client waits after its final dot (RFC 5321 4.5.3.2.6).
+/// How long a large message may wait for memory. Under the ten minutes that a client waits after
+/// its final dot (RFC 5321 4.5.3.2.6).
 const MEMORY_WAIT: Duration = Duration::from_secs(8 * 60);
 
-enum Identity {
+enum LoginState {
     Anonymous,
     /// Gave a login that `auth = "any"` let pass. Has the rights of `Anonymous`.
     Unverified,
@@ -33,54 +35,54 @@ enum Identity {
 pub struct Client<'a, I> {
     pub shared: &'a Shared,
     intake: &'a I,
-    index: usize,
+    listener_index: usize,
     /// Fixed for the length of a transaction.
     pub settings: Arc<Settings>,
     pub address: IpAddr,
     /// `address` is only that of a proxy which did not name its client, and earns no trust.
-    pub hidden: bool,
+    pub address_unknown: bool,
     encrypted: bool,
-    identity: Identity,
+    login: LoginState,
     body: Body<'a>,
     /// Why the message under way cannot be kept. Told at the end of DATA.
-    lost: Option<Reply>,
+    deferral: Option<Reply>,
 }
 
 impl<'a, I: Intake> Client<'a, I> {
-    pub fn new(shared: &'a Shared, intake: &'a I, index: usize, address: IpAddr) -> Self {
+    pub fn new(shared: &'a Shared, intake: &'a I, listener_index: usize, address: IpAddr) -> Self {
         Self {
             shared,
             intake,
-            index,
-            settings: shared.settings[index].load_full(),
+            listener_index,
+            settings: shared.settings[listener_index].load_full(),
             address,
-            hidden: false,
+            address_unknown: false,
             encrypted: false,
-            identity: Identity::Anonymous,
+            login: LoginState::Anonymous,
             body: Body::default(),
-            lost: None,
+            deferral: None,
         }
     }
 
-    pub fn hint(&self, hint: Arguments) {
-        self.shared.hints.log(Some(self.address), hint);
+    pub fn warn(&self, text: Arguments) {
+        self.shared.warnings.log(Some(self.address), text);
     }
 
     pub fn is_trusted(&self) -> bool {
         let networks = &self.settings.listener.trusted_networks;
-        !self.hidden && networks.iter().any(|network| network.contains(&self.address))
+        !self.address_unknown && networks.iter().any(|network| network.contains(&self.address))
     }
 
     /// RFC 3207 4.2: a login made in the clear is forgotten.
-    pub fn now_encrypted(&mut self) {
+    pub fn mark_encrypted(&mut self) {
         self.encrypted = true;
-        self.identity = Identity::Anonymous;
+        self.login = LoginState::Anonymous;
     }
 
     fn user(&self) -> Option<&Arc<User>> {
-        match &self.identity {
-            Identity::User(user) => Some(user),
-            Identity::Anonymous | Identity::Unverified => None,
+        match &self.login {
+            LoginState::User(user) => Some(user),
+            LoginState::Anonymous | LoginState::Unverified => None,
         }
     }
 
@@ -99,21 +101,21 @@ impl<'a, I: Intake> Client<'a, I> {
             Login::Wrong
         } else {
             let trusted = self.is_trusted();
-            self.shared.logins.attempt(credentials, self.address, trusted, &self.settings).await
+            self.shared.logins.check(credentials, self.address, trusted, &self.settings).await
         };
-        self.identity = match login {
-            Login::Verified(user) => Identity::User(user),
-            Login::Wrong | Login::Barred if self.takes_any_login() => Identity::Unverified,
+        self.login = match login {
+            Login::Verified(user) => LoginState::User(user),
+            Login::Wrong | Login::LockedOut if self.takes_any_login() => LoginState::Unverified,
             Login::Busy => return Err(code::LOGIN_DEFERRED.reply("too busy; try again later")),
-            Login::Barred => {
+            Login::LockedOut => {
                 self.shared.counters.failed_logins.fetch_add(1, Relaxed);
                 return Err(code::LOGIN_DEFERRED.reply("too many failed logins; try again later"));
             }
             Login::Wrong => {
                 self.shared.counters.failed_logins.fetch_add(1, Relaxed);
                 match name {
-                    Some(name) => self.hint(format_args!("login failed for user {name:?}")),
-                    None => self.hint(format_args!("login failed for an unknown user")),
+                    Some(name) => self.warn(format_args!("login failed for user {name:?}")),
+                    None => self.warn(format_args!("login failed for an unknown user")),
                 }
                 return Err(code::BAD_CREDENTIALS.reply("wrong name or password"));
             }
@@ -122,24 +124,26 @@ impl<'a, I: Intake> Client<'a, I> {
     }
 
     pub fn drop_message(&mut self) {
-        (self.body, self.lost) = (Body::default(), None);
+        (self.body, self.deferral) = (Body::default(), None);
     }
 
-    /// Brings what has come of the message within the bounds on memory.
+    /// Moves what has come of the message to a file, if it may not stay in memory.
     pub async fn store_message(&mut self) {
         let store = &self.shared.bodies;
-        if self.lost.is_none() && !self.body.fits(store) {
-            self.lost = match self.room(self.body.size() as u64) {
-                Ok(()) => self.body.spill(store).await.err().map(|error| self.no_scratch(&error)),
+        if self.deferral.is_none() && !self.body.fits(store) {
+            self.deferral = match self.room(self.body.size() as u64) {
+                Ok(()) => {
+                    self.body.spill(store).await.err().map(|error| self.scratch_file_failed(&error))
+                }
                 Err(reply) => Some(reply),
             };
         }
-        if self.lost.is_some() {
+        if self.deferral.is_some() {
             self.body = Body::default();
         }
     }
 
-    fn no_scratch(&self, error: &std::io::Error) -> Reply {
+    fn scratch_file_failed(&self, error: &std::io::Error) -> Reply {
         error!(client = %self.address, %error, "cannot hold a large message in the spool's folder");
         code::NO_STORAGE.reply("cannot store the message now; not kept")
     }
@@ -147,8 +151,8 @@ impl<'a, I: Intake> Client<'a, I> {
     /// Hands over the finished message, and gives the reply to its final dot.
     pub async fn submit(&mut self, envelope: Envelope) -> Reply {
         self.store_message().await;
-        if let Some(reply) = self.lost.take() {
-            self.hint(format_args!("message deferred: {reply}"));
+        if let Some(reply) = self.deferral.take() {
+            self.warn(format_args!("message deferred: {reply}"));
             return reply;
         }
         let load = std::mem::take(&mut self.body).load(&self.shared.bodies);
@@ -156,7 +160,7 @@ impl<'a, I: Intake> Client<'a, I> {
             biased;
             loaded = load => loaded,
             () = tokio::time::sleep(MEMORY_WAIT) => {
-                self.hint(format_args!("message deferred: too many large messages at once"));
+                self.warn(format_args!("message deferred: too many large messages at once"));
                 return code::NO_STORAGE.reply("too many large messages at once; not kept");
             }
             () = self.shared.stopped.cancelled() => {
@@ -165,7 +169,7 @@ impl<'a, I: Intake> Client<'a, I> {
         };
         let (data, _memory) = match loaded {
             Ok(loaded) => loaded,
-            Err(error) => return self.no_scratch(&error),
+            Err(error) => return self.scratch_file_failed(&error),
         };
         let submission = Submission {
             envelope,
@@ -188,25 +192,25 @@ impl<'a, I: Intake> Client<'a, I> {
     }
 }
 
-impl<I: Intake> Policy for Client<'_, I> {
+impl<I: Intake> SessionPolicy for Client<'_, I> {
     fn refresh(&mut self) {
-        let current = self.shared.settings[self.index].load();
+        let current = self.shared.settings[self.listener_index].load();
         if Arc::ptr_eq(&current, &self.settings) {
             return;
         }
         self.settings = Arc::clone(&current);
-        self.identity = match &self.identity {
-            Identity::User(old) => (current.user(old.name.as_bytes()))
+        self.login = match &self.login {
+            LoginState::User(old) => (current.user(old.name.as_bytes()))
                 .filter(|new| new.password_hash == old.password_hash)
-                .map_or(Identity::Anonymous, |new| Identity::User(new.clone())),
-            Identity::Unverified if self.takes_any_login() => Identity::Unverified,
-            Identity::Unverified | Identity::Anonymous => Identity::Anonymous,
+                .map_or(LoginState::Anonymous, |new| LoginState::User(new.clone())),
+            LoginState::Unverified if self.takes_any_login() => LoginState::Unverified,
+            LoginState::Unverified | LoginState::Anonymous => LoginState::Anonymous,
         };
     }
 
     fn offer(&self) -> Offer<'_> {
         let Settings { config, listener, hostname, users, .. } = &*self.settings;
-        let on_loopback = !self.hidden && self.address.is_loopback();
+        let on_loopback = !self.address_unknown && self.address.is_loopback();
         Offer {
             hostname,
             start_tls: match listener.tls_mode() {
@@ -218,7 +222,7 @@ impl<I: Intake> Policy for Client<'_, I> {
             },
             passwords_allowed: self.encrypted || on_loopback || listener.allow_insecure_auth,
             has_logins: !users.is_empty() || self.takes_any_login(),
-            logged_in: !matches!(self.identity, Identity::Anonymous),
+            logged_in: !matches!(self.login, LoginState::Anonymous),
             bare_lf_ends_data: listener.allow_bare_lf_end,
             max_message_size: config.limits.max_message_size.as_u64(),
             max_recipients: config.limits.max_recipients,
@@ -228,12 +232,12 @@ impl<I: Intake> Policy for Client<'_, I> {
 
     fn sender(&mut self, size: u64) -> Result<(), Reply> {
         let needs_login = self.settings.listener.auth == Auth::Required || !self.is_trusted();
-        let verdict = if needs_login && self.user().is_none() {
+        let allowed = if needs_login && self.user().is_none() {
             Err(code::ACCESS_DENIED.reply("authentication required"))
         } else {
             self.room(size)
         };
-        verdict.inspect_err(|reply| self.hint(format_args!("sender refused: {reply}")))
+        allowed.inspect_err(|reply| self.warn(format_args!("sender refused: {reply}")))
     }
 
     fn recipient(&mut self, address: &str) -> Result<usize, Reply> {
@@ -241,7 +245,7 @@ impl<I: Intake> Policy for Client<'_, I> {
             Ok(addresses) => Ok(addresses.len()),
             Err(rejection) => {
                 let reply = Reply::new(rejection.code, rejection.status, rejection.reason);
-                self.hint(format_args!("recipient refused: {reply}"));
+                self.warn(format_args!("recipient refused: {reply}"));
                 Err(reply)
             }
         }

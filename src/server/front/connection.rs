@@ -14,14 +14,16 @@ use tracing::debug;
 
 use super::client::Client;
 use super::limiter::{Permit, SpareSocket};
-use super::link::Link;
-use super::{Intake, Shared, proxy, tls};
+use super::shared::Shared;
+use super::submission::Intake;
+use super::transport::Transport;
+use super::{proxy, tls};
 use crate::config::Tls;
 use crate::mail::Envelope;
 use crate::smtp::{Closed, Credentials, Event, Reply, Session, code};
 
 /// For a PROXY header or a TLS handshake, unless the idle limit is shorter.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const FAILED_LOGINS_PER_SESSION: u8 = 3;
 /// Replies are written when the input is used up, or when this much has gathered.
 const MAX_OUTPUT: usize = 16 * 1024;
@@ -35,90 +37,95 @@ enum End {
     Lost,
     /// The session has given its last reply.
     Closed(Closed),
-    /// With this reply.
-    Dismissed(Reply),
+    /// The server hangs up, after this reply.
+    WithReply(Reply),
 }
 
 pub async fn run<I: Intake>(
     stream: TcpStream,
     spare: SpareSocket,
     peer: IpAddr,
-    index: usize,
+    listener_index: usize,
     shared: Arc<Shared>,
     intake: Arc<I>,
 ) {
     shared.counters.connections.fetch_add(1, Relaxed);
-    let mut client = Client::new(&shared, &*intake, index, peer);
-    let Some((link, permit)) = admit(stream, spare, &mut client).await else { return };
+    let mut client = Client::new(&shared, &*intake, listener_index, peer);
+    let Some((transport, permit)) = accept(stream, spare, &mut client).await else { return };
     let mut connection = Connection {
-        link,
+        transport,
         client,
         session: Session::default(),
-        since: Instant::now(),
-        sending: false,
+        timer_start: Instant::now(),
+        timing_message: false,
         failed_logins: 0,
     };
-    let Err(end) = connection.converse().await;
+    let Err(end) = connection.run_session().await;
     connection.close(end, permit).await;
 }
 
 /// Learns the client's address, and applies the limits on connections.
-async fn admit<'a, I: Intake>(
+async fn accept<'a, I: Intake>(
     stream: TcpStream,
     spare: SpareSocket,
     client: &mut Client<'a, I>,
-) -> Option<(Link, Permit<'a>)> {
+) -> Option<(Transport, Permit<'a>)> {
     let (shared, settings) = (client.shared, client.settings.clone());
     let limits = &settings.config.limits;
-    let mut permit = match shared.limiter.enter(&settings.config) {
+    let mut permit = match shared.limiter.acquire(&settings.config) {
         Ok(permit) => permit,
         Err(max) => {
-            client.hint(format_args!(
+            client.warn(format_args!(
                 "connection refused: {max} are open, which is all that limits.max_connections \
                  and the limit on open files allow"
             ));
             let reply = code::UNAVAILABLE.reply("too many connections; try again later");
-            return refuse(Link::new(stream), &reply, client).await;
+            return refuse(Transport::new(stream), &reply, client).await;
         }
     };
     drop(spare);
-    let link = if settings.listener.proxy_from.iter().any(|net| net.contains(&client.address)) {
+    let transport = if settings.listener.proxy_from.iter().any(|net| net.contains(&client.address))
+    {
         let mut stream = BufReader::with_capacity(PROXY_BUFFER, stream);
-        let deadline = Instant::now() + HANDSHAKE_TIME.min(limits.idle_timeout);
+        let deadline = Instant::now() + HANDSHAKE_TIMEOUT.min(limits.idle_timeout);
         match within(deadline, &shared.stopping, proxy::read_header(&mut stream)).await {
             Ok(Some(address)) => client.address = address,
-            Ok(None) => client.hidden = true,
+            Ok(None) => client.address_unknown = true,
             Err(error) => {
                 if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::TimedOut) {
                     shared.counters.refused_connections.fetch_add(1, Relaxed);
-                    client.hint(format_args!(
+                    client.warn(format_args!(
                         "this address is in proxy_from, but sent no valid PROXY header: {error}"
                     ));
                 }
                 return None;
             }
         }
-        Link::new(stream)
+        Transport::new(stream)
     } else {
-        Link::new(stream)
+        Transport::new(stream)
     };
     if let Some(max) = limits.connections_per_address(client.is_trusted())
-        && !permit.claim(client.address, max)
+        && !permit.count_against(client.address, max)
     {
-        client.hint(format_args!(
+        client.warn(format_args!(
             "connection refused: this address has {max} open (limits.max_connections_per_address)"
         ));
         let reply = code::CLIENT_OVER_LIMIT.reply("too many connections from your address");
-        return refuse(link, &reply, client).await;
+        return refuse(transport, &reply, client).await;
     }
-    Some((link, permit))
+    Some((transport, permit))
 }
 
-/// A client of implicit TLS is told nothing: that would cost a handshake.
-async fn refuse<T>(mut link: Link, reply: &Reply, client: &Client<'_, impl Intake>) -> Option<T> {
+/// Turns a connection away. A client of implicit TLS is told nothing: that would cost a handshake.
+async fn refuse<T>(
+    mut transport: Transport,
+    reply: &Reply,
+    client: &Client<'_, impl Intake>,
+) -> Option<T> {
     client.shared.counters.refused_connections.fetch_add(1, Relaxed);
     if client.settings.listener.tls_mode() != Tls::Implicit {
-        link.close(format!("{reply}\r\n").as_bytes(), false).await;
+        transport.close(format!("{reply}\r\n").as_bytes(), false).await;
     }
     None
 }
@@ -138,19 +145,19 @@ async fn within<T>(
 }
 
 struct Connection<'a, I> {
-    link: Link,
+    transport: Transport,
     session: Session,
     client: Client<'a, I>,
     /// Where the total time is counted from: the connection, the last message's end, or the
     /// first MAIL after those.
-    since: Instant,
-    /// Whether `since` is that MAIL.
-    sending: bool,
+    timer_start: Instant,
+    /// Whether `timer_start` is that MAIL.
+    timing_message: bool,
     failed_logins: u8,
 }
 
 impl<'a, I: Intake> Connection<'a, I> {
-    async fn converse(&mut self) -> Result<std::convert::Infallible, End> {
+    async fn run_session(&mut self) -> Result<std::convert::Infallible, End> {
         if self.client.settings.listener.tls_mode() == Tls::Implicit {
             Box::pin(self.start_tls()).await?;
         }
@@ -160,22 +167,24 @@ impl<'a, I: Intake> Connection<'a, I> {
             self.flush().await?;
             let bytes = self.read().await?;
             if std::mem::take(&mut first) && tls::is_client_hello(&bytes) {
-                self.client.hint(format_args!(
+                self.client.warn(format_args!(
                     "the client spoke TLS to a port that starts in the clear; set it to STARTTLS \
                      or no encryption, or give it a listener with tls = \"implicit\""
                 ));
                 return Err(End::Lost);
             }
-            self.take(&bytes).await?;
+            self.process(&bytes).await?;
         }
     }
 
+    /// Feeds `input` to the session, and acts on its events.
+    ///
     /// The rare and the slow steps are boxed, which keeps an idle session small.
-    async fn take(&mut self, mut input: &[u8]) -> Result<(), End> {
+    async fn process(&mut self, mut input: &[u8]) -> Result<(), End> {
         while !input.is_empty() {
             match self.session.advance(&mut input, &mut self.client) {
-                None if self.session.in_transaction() && !self.sending => {
-                    (self.since, self.sending) = (Instant::now(), true);
+                None if self.session.in_transaction() && !self.timing_message => {
+                    (self.timer_start, self.timing_message) = (Instant::now(), true);
                 }
                 None => {}
                 Some(Event::Message(envelope)) => Box::pin(self.submit(envelope, input)).await?,
@@ -183,7 +192,7 @@ impl<'a, I: Intake> Connection<'a, I> {
                 // What came with STARTTLS is dropped: anyone on the path could have put it there.
                 Some(Event::StartTls) => return Box::pin(self.start_tls()).await,
                 Some(Event::TooLarge) => {
-                    self.client.hint(format_args!("message refused: over limits.max_message_size"));
+                    self.client.warn(format_args!("message refused: over limits.max_message_size"));
                     self.client.drop_message();
                 }
                 Some(Event::Close(why)) => return Err(End::Closed(why)),
@@ -202,7 +211,7 @@ impl<'a, I: Intake> Connection<'a, I> {
         let flushed = self.flush().await;
         let reply = self.client.submit(envelope).await;
         self.session.answer(&reply);
-        (self.since, self.sending) = (Instant::now(), false);
+        (self.timer_start, self.timing_message) = (Instant::now(), false);
         if self.client.shared.stopping.is_cancelled()
             && !following.eq_ignore_ascii_case(b"QUIT\r\n")
         {
@@ -214,13 +223,15 @@ impl<'a, I: Intake> Connection<'a, I> {
     async fn log_in(&mut self, credentials: Credentials) -> Result<(), End> {
         self.flush().await?;
         let stopping = &self.client.shared.stopping;
-        let attempt = stopping.run_until_cancelled(self.client.log_in(credentials)).await;
-        let attempt = attempt.ok_or_else(shutting_down)?;
-        self.failed_logins += u8::from(attempt.is_err());
-        let (Ok(reply) | Err(reply)) = attempt;
+        let result = stopping.run_until_cancelled(self.client.log_in(credentials)).await;
+        let result = result.ok_or_else(shutting_down)?;
+        if result.is_err() {
+            self.failed_logins += 1;
+        }
+        let (Ok(reply) | Err(reply)) = result;
         self.session.answer(&reply);
         if self.failed_logins >= FAILED_LOGINS_PER_SESSION {
-            return Err(End::Dismissed(code::CLIENT_OVER_LIMIT.reply("too many failed logins")));
+            return Err(End::WithReply(code::CLIENT_OVER_LIMIT.reply("too many failed logins")));
         }
         Ok(())
     }
@@ -229,15 +240,15 @@ impl<'a, I: Intake> Connection<'a, I> {
         self.flush().await?;
         let settings = self.client.settings.clone();
         let acceptor = settings.acceptor.as_ref().ok_or(End::Lost)?;
-        let deadline = Instant::now() + HANDSHAKE_TIME.min(settings.config.limits.idle_timeout);
+        let deadline = Instant::now() + HANDSHAKE_TIMEOUT.min(settings.config.limits.idle_timeout);
         let stopping = &self.client.shared.stopping;
-        if let Err(error) = within(deadline, stopping, self.link.start_tls(acceptor)).await {
+        if let Err(error) = within(deadline, stopping, self.transport.start_tls(acceptor)).await {
             if let Some(mistake) = tls::likely_mistake(&error) {
-                self.client.hint(format_args!("{mistake} ({error})"));
+                self.client.warn(format_args!("{mistake} ({error})"));
             }
             return Err(End::Lost);
         }
-        self.client.now_encrypted();
+        self.client.mark_encrypted();
         Ok(())
     }
 
@@ -245,22 +256,23 @@ impl<'a, I: Intake> Connection<'a, I> {
         let shared = self.client.shared;
         let stop = if self.session.in_transaction() { &shared.stopped } else { &shared.stopping };
         let limits = &self.client.settings.config.limits;
-        let (now, last_moment) = (Instant::now(), self.since + limits.total_timeout);
-        let deadline = last_moment.min(now + limits.idle_timeout);
-        // A client that never pauses would never meet these in `within`.
+        let (now, total_deadline) = (Instant::now(), self.timer_start + limits.total_timeout);
+        let deadline = total_deadline.min(now + limits.idle_timeout);
+        // Checked here too, since `within` prefers input, and a client may never pause.
         let result = if stop.is_cancelled() {
             Err(ErrorKind::Interrupted.into())
-        } else if now >= last_moment {
+        } else if now >= total_deadline {
             Err(ErrorKind::TimedOut.into())
         } else {
-            within(deadline, stop, self.link.read()).await
+            within(deadline, stop, self.transport.read()).await
         };
         match result {
             Ok(bytes) if !bytes.is_empty() => Ok(bytes),
             Err(error) if error.kind() == ErrorKind::Interrupted => Err(shutting_down()),
             Err(error) if error.kind() == ErrorKind::TimedOut => {
-                let cause = if deadline == last_moment { "too slow" } else { "idle for too long" };
-                Err(End::Dismissed(code::TIMED_OUT.reply(cause)))
+                let cause =
+                    if deadline == total_deadline { "too slow" } else { "idle for too long" };
+                Err(End::WithReply(code::TIMED_OUT.reply(cause)))
             }
             _ => Err(End::Lost),
         }
@@ -271,7 +283,7 @@ impl<'a, I: Intake> Connection<'a, I> {
             return Ok(());
         }
         let deadline = Instant::now() + self.client.settings.config.limits.idle_timeout;
-        let write = self.link.write(&self.session.output);
+        let write = self.transport.write(&self.session.output);
         let written = within(deadline, &self.client.shared.stopped, write).await;
         self.session.output.clear();
         self.session.output.shrink_to(512);
@@ -282,7 +294,7 @@ impl<'a, I: Intake> Connection<'a, I> {
         debug!(client = %self.client.address, ?end, "connection closed");
         self.client.drop_message();
         if self.session.passed_bare_lf_end() {
-            self.client.hint(format_args!(
+            self.client.warn(format_args!(
                 "a message never ended, but had a lone dot next to a bare LF; if this client ends \
                  DATA that way, set allow_bare_lf_end on its listener"
             ));
@@ -295,18 +307,18 @@ impl<'a, I: Intake> Connection<'a, I> {
                 if spare.is_some() {
                     drop(permit);
                 }
-                return self.link.close(&self.session.output, false).await;
+                return self.transport.close(&self.session.output, false).await;
             }
-            End::Closed(Closed::SpokeProxy) => self.client.hint(format_args!(
+            End::Closed(Closed::SpokeProxy) => self.client.warn(format_args!(
                 "a PROXY header came from an address that is not in this listener's proxy_from"
             )),
             End::Closed(Closed::TooManyErrors | Closed::SpokeHttp) => {}
-            End::Dismissed(reply) => self.session.answer(reply),
+            End::WithReply(reply) => self.session.answer(reply),
         }
-        self.link.close(&self.session.output, true).await;
+        self.transport.close(&self.session.output, true).await;
     }
 }
 
 fn shutting_down() -> End {
-    End::Dismissed(code::UNAVAILABLE.reply("shutting down; try again later"))
+    End::WithReply(code::UNAVAILABLE.reply("shutting down; try again later"))
 }

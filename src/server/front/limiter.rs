@@ -17,8 +17,8 @@ pub struct ConnectionLimiter {
     spare_sockets: Arc<Semaphore>,
 }
 
-/// Permission to have a socket open that has no [`Permit`]. Without it, a burst of connections would
-/// use up the descriptors before any of them was turned away.
+/// Permission to have a socket open that has no [`Permit`]. Without it, a burst of connections
+/// would use up the descriptors before any of them was turned away.
 pub type SpareSocket = OwnedSemaphorePermit;
 
 /// An open connection, counted until it is dropped.
@@ -42,7 +42,7 @@ impl ConnectionLimiter {
     }
 
     /// Counts a connection, or gives the limit that is in its way.
-    pub fn enter(&self, config: &Config) -> Result<Permit<'_>, u64> {
+    pub fn acquire(&self, config: &Config) -> Result<Permit<'_>, u64> {
         let max = descriptors::smtp_sessions(config).min(config.limits.max_connections) as u64;
         let take = |open| (open < max).then_some(open + 1);
         self.counters.open_sessions.fetch_update(Relaxed, Relaxed, take).map_err(|_| max)?;
@@ -52,7 +52,7 @@ impl ConnectionLimiter {
 
 impl Permit<'_> {
     /// Counts the connection against `address` too, unless that has `max` open already.
-    pub fn claim(&mut self, address: IpAddr, max: usize) -> bool {
+    pub fn count_against(&mut self, address: IpAddr, max: usize) -> bool {
         let address = client_network(address);
         let mut by_address = self.limiter.by_address.lock();
         let open = by_address.entry(address).or_default();

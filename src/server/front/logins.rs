@@ -15,21 +15,21 @@ use super::settings::Settings;
 use crate::config::User;
 use crate::smtp::Credentials;
 
-/// A failure counts for between one and two of these.
+/// Failed logins are counted by period. One counts in its own period and in the next.
 const PERIOD: Duration = Duration::from_secs(5 * 60);
 /// A period ends early with this many counts, which bounds their memory.
 const MAX_COUNTS: usize = 50_000;
-/// How many names' worth of failures an untrusted address may have.
+/// Over all names together, an untrusted address may fail this many times `max_failed_logins`.
 const NAMES_PER_ADDRESS: u32 = 10;
 /// How long a verified password is recognised by its keyed digest.
-const REMEMBER: Duration = Duration::from_secs(3600);
+const REMEMBER_FOR: Duration = Duration::from_secs(3600);
 
 pub enum Login {
     Verified(Arc<User>),
     /// An unknown name or a wrong password.
     Wrong,
     /// Not checked: this client has failed too often.
-    Barred,
+    LockedOut,
     /// Not checked: too many others are waiting.
     Busy,
 }
@@ -61,7 +61,7 @@ impl Logins {
         })
     }
 
-    pub async fn attempt(
+    pub async fn check(
         &self,
         credentials: Credentials,
         client: IpAddr,
@@ -81,7 +81,7 @@ impl Logins {
             if failures.count(&pair) >= max
                 || (!trusted && failures.count(&address) >= max.saturating_mul(NAMES_PER_ADDRESS))
             {
-                return Login::Barred;
+                return Login::LockedOut;
             }
         }
         let login = self.verify(credentials, settings).await;
@@ -104,7 +104,7 @@ impl Logins {
 
         let digest = self.digest(&[user.password_hash.0.as_bytes(), &password]);
         let remembered = (self.verified.lock().get(&user.name))
-            .is_some_and(|(other, when)| *other == digest && when.elapsed() < REMEMBER);
+            .is_some_and(|(other, when)| *other == digest && when.elapsed() < REMEMBER_FOR);
         if remembered && known.is_some() {
             return Login::Verified(user);
         }

@@ -3,16 +3,18 @@
 mod body;
 mod client;
 mod connection;
-mod hints;
 mod limiter;
-mod link;
 mod logins;
 mod passwords;
 mod proxy;
 mod settings;
+mod shared;
+mod submission;
 mod tls;
+mod transport;
+mod warnings;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,56 +29,20 @@ use tracing::info;
 
 pub use self::body::LARGE_MESSAGE;
 use self::settings::Settings;
+use self::shared::Shared;
+pub use self::submission::{Intake, Submission};
 pub use self::tls::load_certificate;
-use crate::config::{Config, Listener, User};
-use crate::mail::Envelope;
+use crate::config::{Config, Listener};
 use crate::process::Counters;
-use crate::smtp::Reply;
 
 /// How long a shutdown waits for the messages that are still being sent to us.
-const GRACE: Duration = Duration::from_secs(8);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(8);
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: u32 = 16_384;
 /// Accepting fails when descriptors or memory run out, which takes a moment to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A message whose DATA has ended.
-pub struct Submission {
-    pub envelope: Envelope,
-    /// Unstuffed, without the final dot.
-    pub data: Vec<u8>,
-    pub peer: IpAddr,
-    pub config: Arc<Config>,
-    pub listener: Arc<Listener>,
-    /// Only if the password was verified.
-    pub user: Option<Arc<User>>,
-}
-
-/// Where the listeners hand their mail.
-pub trait Intake: Send + Sync + 'static {
-    /// Whether the spool could take `size` more bytes from `user`. Cheap.
-    fn room(&self, user: Option<&str>, size: u64) -> Result<(), Reply>;
-
-    /// Decides, makes the decision durable, logs it and gives the reply. Must not be cancelled.
-    fn submit(&self, submission: Submission) -> impl Future<Output = Reply> + Send;
-}
-
-/// What the sessions of all listeners have in common.
-struct Shared {
-    /// One for each bound socket.
-    settings: Vec<ArcSwap<Settings>>,
-    counters: Arc<Counters>,
-    limiter: limiter::ConnectionLimiter,
-    logins: logins::Logins,
-    bodies: body::Store,
-    hints: hints::Hints,
-    tasks: TaskTracker,
-    /// No new connection or message is taken.
-    stopping: CancellationToken,
-    /// The grace is over: no client is waited for.
-    stopped: CancellationToken,
-}
-
+/// All the listeners, and their sessions.
 pub struct Front {
     shared: Arc<Shared>,
     addresses: Vec<SocketAddr>,
@@ -105,7 +71,7 @@ impl Front {
             counters,
             logins: logins::Logins::new()?,
             bodies: body::Store::new(scratch_dir),
-            hints: hints::Hints::default(),
+            warnings: warnings::ClientWarnings::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -137,7 +103,7 @@ impl Front {
             let address = old.listener.address;
             let settings = match fresh.iter().position(|new| new.listener.address == address) {
                 Some(at) => fresh.remove(at),
-                None => old.under(&config),
+                None => old.with_config(&config),
             };
             slot.store(Arc::new(settings));
         }
@@ -149,14 +115,14 @@ impl Front {
         self.unstarted.lock().clear();
         self.shared.stopping.cancel();
         self.shared.tasks.close();
-        if tokio::time::timeout(GRACE, self.shared.tasks.wait()).await.is_err() {
+        if tokio::time::timeout(SHUTDOWN_GRACE, self.shared.tasks.wait()).await.is_err() {
             self.shared.stopped.cancel();
             self.shared.tasks.wait().await;
         }
     }
 }
 
-/// A socket that has `address`, and takes no connection yet.
+/// A socket that is bound to `address`, but is not listening yet.
 pub fn claim(address: SocketAddr) -> std::io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
@@ -181,7 +147,7 @@ async fn accept<I: Intake>(socket: TcpListener, index: usize, shared: Arc<Shared
                 shared.tasks.spawn(session);
             }
             Err(error) => {
-                shared.hints.log(None, format_args!("cannot accept a connection: {error}"));
+                shared.warnings.log(None, format_args!("cannot accept a connection: {error}"));
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }

@@ -38,7 +38,7 @@ impl Settings {
     }
 
     /// The same listener, under the users and rules of a `config` that no longer names it.
-    pub fn under(&self, config: &Arc<Config>) -> Self {
+    pub fn with_config(&self, config: &Arc<Config>) -> Self {
         Self {
             config: config.clone(),
             listener: self.listener.clone(),

@@ -12,11 +12,11 @@ const WARNINGS_PER_PERIOD: u32 = 60;
 
 /// When the period began, and its warnings so far.
 #[derive(Default)]
-pub struct Hints(Mutex<Option<(Instant, u32)>>);
+pub struct ClientWarnings(Mutex<Option<(Instant, u32)>>);
 
-impl Hints {
+impl ClientWarnings {
     /// A warning, or a debug line once this period has had its share.
-    pub fn log(&self, client: Option<IpAddr>, hint: Arguments) {
+    pub fn log(&self, client: Option<IpAddr>, text: Arguments) {
         let client = client.map(field::display);
         let count = {
             let mut period = self.0.lock();
@@ -26,9 +26,9 @@ impl Hints {
             *count
         };
         if count <= WARNINGS_PER_PERIOD {
-            warn!(client, "{hint}");
+            warn!(client, "{text}");
         } else {
-            debug!(client, "{hint}");
+            debug!(client, "{text}");
         }
         if count == WARNINGS_PER_PERIOD {
             warn!("more warnings about clients are logged at debug level for up to a minute");

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Endpoint;
+use super::endpoint::Endpoint;
 
 #[derive(Clone, Serialize)]
 pub struct Entry {
@@ -35,24 +35,28 @@ pub struct Counters {
 }
 
 #[derive(Default)]
-pub struct Journal {
+pub struct RequestLog {
     pub entries: VecDeque<Entry>,
     pub counters: Counters,
 }
 
-impl Journal {
+impl RequestLog {
     pub fn record(&mut self, entry: Entry, most: usize) {
         let counters = &mut self.counters;
-        *match entry.endpoint {
-            Endpoint::Send => &mut counters.sends,
-            Endpoint::Batch => &mut counters.batches,
-            Endpoint::Read => &mut counters.reads,
-        } += 1;
+        match entry.endpoint {
+            Endpoint::Send => counters.sends += 1,
+            Endpoint::Batch => counters.batches += 1,
+            Endpoint::Read => counters.reads += 1,
+        }
         if entry.endpoint != Endpoint::Read {
             *counters.statuses.entry(entry.status).or_default() += 1;
         }
-        counters.replays += u64::from(entry.replay);
-        counters.faults += u64::from(entry.fault.is_some());
+        if entry.replay {
+            counters.replays += 1;
+        }
+        if entry.fault.is_some() {
+            counters.faults += 1;
+        }
         self.entries.push_back(entry);
         self.entries.drain(..self.entries.len().saturating_sub(most));
     }

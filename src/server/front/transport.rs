@@ -18,9 +18,9 @@ pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-pub struct Link(Box<dyn Socket>);
+pub struct Transport(Box<dyn Socket>);
 
-impl Link {
+impl Transport {
     pub fn new(socket: impl Socket + 'static) -> Self {
         Self(Box::new(socket))
     }

@@ -1,0 +1,29 @@
+//! What the listeners hand over at the end of DATA, and to whom.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::config::{Config, Listener, User};
+use crate::mail::Envelope;
+use crate::smtp::Reply;
+
+/// A message whose DATA has ended.
+pub struct Submission {
+    pub envelope: Envelope,
+    /// Unstuffed, without the final dot.
+    pub data: Vec<u8>,
+    pub peer: IpAddr,
+    pub config: Arc<Config>,
+    pub listener: Arc<Listener>,
+    /// Only if the password was verified.
+    pub user: Option<Arc<User>>,
+}
+
+/// Where the listeners hand their mail.
+pub trait Intake: Send + Sync + 'static {
+    /// Whether the spool could take `size` more bytes from `user`. Cheap.
+    fn room(&self, user: Option<&str>, size: u64) -> Result<(), Reply>;
+
+    /// Decides, makes the decision durable, logs it and gives the reply. Must not be cancelled.
+    fn submit(&self, submission: Submission) -> impl Future<Output = Reply> + Send;
+}
