@@ -85,6 +85,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach Redis"
           description: Mail flows, but a client that fails over to another relay may cause a duplicate.
 
+      - alert: BirdRelayPeerGone
+        expr: bird_relay_cluster_absent_relays > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A peer of {{ $labels.instance }} is gone with mail waiting"
+          description: "`bird-relay status` names it. Only that relay can send its mail, so start it again."
+
       - alert: BirdRelayReloadFailed
         expr: bird_relay_reload_failed == 1
         for: 5m

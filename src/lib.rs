@@ -6,19 +6,21 @@
 
 pub mod admin;
 pub mod admission;
-pub mod bird;
 pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod config;
 pub mod convert;
-pub mod drain;
+pub mod engine;
 pub mod mail;
-mod notice;
+pub mod migrate;
 pub mod process;
+pub mod queue;
 pub mod quota;
-pub mod relay;
+pub mod report;
 pub mod sandbox;
+pub mod scheduler;
 pub mod server;
 pub mod smtp;
 pub mod spool;
+pub mod upstream;

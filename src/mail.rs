@@ -1,4 +1,6 @@
-//! The words that every part shares: who sends a message, and who gets it.
+//! The words of mail that every other module shares: envelope, mailbox and recipient.
+
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,16 @@ pub struct Envelope {
     pub rcpt_to: Vec<String>,
 }
 
+/// Who handed a message to the relay. All `None` for mail that the relay wrote itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The login.
+    pub user: Option<String>,
+    pub client: Option<IpAddr>,
+    /// The listener's address, as it is configured.
+    pub listener: Option<SocketAddr>,
+}
+
 /// An address and its display name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mailbox {
@@ -17,7 +29,7 @@ pub struct Mailbox {
     pub name: Option<String>,
 }
 
-/// Where a recipient is listed. The order is the order of the request's fields.
+/// The header that lists a recipient. `Bcc` is any recipient that no header shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Field {
     To,
@@ -25,9 +37,27 @@ pub enum Field {
     Bcc,
 }
 
-/// Someone who gets the message, and the field in which they are listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipient {
     pub mailbox: Mailbox,
     pub field: Field,
+    /// The address in RCPT, if an alias or a default domain changed it.
+    pub original: Option<String>,
+}
+
+/// A refusal for good by an upstream, of a whole message or of one recipient.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub recipient_only: bool,
+    /// The enhanced status code of RFC 3463, such as `5.1.1`.
+    pub status: String,
+    pub reason: String,
+}
+
+impl Refusal {
+    /// For one whose cause is known no better than by whom it is about.
+    pub fn vague(recipient_only: bool, reason: String) -> Self {
+        let status = if recipient_only { "5.1.0" } else { "5.0.0" };
+        Self { recipient_only, status: status.into(), reason }
+    }
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -21,9 +21,11 @@ use super::filter::Filter;
 use super::queue::{self, Action, Cursor};
 use super::status::{Reloads, Status};
 use crate::clock::Moment;
+use crate::cluster::Cluster;
+use crate::engine::{Engine, Halted};
 use crate::process::descriptors;
-use crate::relay::{Halted, Relay};
-use crate::spool::{Purpose, QueueId};
+use crate::queue::QueueId;
+use crate::spool::Purpose;
 
 const SOCKET: &str = "control";
 /// `sun_path` is 108 bytes on Linux, and 104 on the BSDs.
@@ -48,12 +50,13 @@ pub enum ControlRequest {
 
 /// Answers control requests about one open spool.
 pub struct ControlService {
-    pub relay: Arc<Relay>,
+    pub engine: Arc<Engine>,
     pub path: PathBuf,
     pub purpose: Purpose,
     /// Absent if the relay is stopped.
     pub started: Option<Moment>,
     pub reloads: Mutex<Reloads>,
+    pub cluster: OnceLock<Arc<Cluster>>,
 }
 
 fn json(value: impl Serialize) -> anyhow::Result<String> {
@@ -61,9 +64,27 @@ fn json(value: impl Serialize) -> anyhow::Result<String> {
 }
 
 impl ControlService {
+    /// With no `started`, for a relay that is stopped.
+    pub fn new(
+        engine: Arc<Engine>,
+        path: PathBuf,
+        purpose: Purpose,
+        started: Option<Moment>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            path,
+            purpose,
+            started,
+            reloads: Mutex::default(),
+            cluster: OnceLock::new(),
+        })
+    }
+
     pub fn status(&self) -> Result<Status, Halted> {
-        let reloads = self.reloads.lock().clone();
-        Status::take(&self.relay, &self.path, self.purpose, self.started, reloads)
+        let (reloads, cluster) =
+            (self.reloads.lock().clone(), self.cluster.get().map(|it| it.view()));
+        Status::take(&self.engine, &self.path, self.purpose, self.started, reloads, cluster)
     }
 
     /// A `Result` in JSON. Whatever it reports as changed is durable.
@@ -74,18 +95,24 @@ impl ControlService {
                 env!("CARGO_PKG_VERSION"),
                 ", does not know this command; restart it after an upgrade"
             ))?;
-            let changes = matches!(
-                request,
-                ControlRequest::Change(..)
-                    | ControlRequest::Flush
-                    | ControlRequest::Pause
-                    | ControlRequest::Resume
-            );
-            let service = self.clone();
-            let answer = tokio::task::spawn_blocking(move || service.execute(request)).await??;
-            if changes {
-                self.relay.sync().await?;
-            }
+            // The queue is read as it is committed, so that must be up to date.
+            self.engine.sync().await?;
+            let (service, runtime) = (self.clone(), tokio::runtime::Handle::current());
+            let answer = tokio::task::spawn_blocking(move || {
+                let reads_only = matches!(
+                    request,
+                    ControlRequest::Status
+                        | ControlRequest::List(..)
+                        | ControlRequest::History(..)
+                        | ControlRequest::Export(..)
+                );
+                let answer = service.execute(request)?;
+                if !reads_only {
+                    runtime.block_on(service.engine.catch_up(false))?;
+                }
+                anyhow::Ok(answer)
+            });
+            let answer = answer.await??;
             anyhow::Ok(answer)
         };
         let refusal = |error| serde_json::json!({ "Err": format!("{error:#}") }).to_string();
@@ -93,17 +120,17 @@ impl ControlService {
     }
 
     fn execute(&self, request: ControlRequest) -> anyhow::Result<String> {
-        let relay = &self.relay;
+        let engine = &self.engine;
         match request {
             ControlRequest::Status => json(self.status()?),
-            ControlRequest::List(filter, cursor) => json(queue::list(relay, &filter, cursor)?),
+            ControlRequest::List(filter, cursor) => json(queue::list(engine, &filter, cursor)?),
             ControlRequest::History(filter, cursor) => {
-                json(queue::history(relay, &filter, cursor)?)
+                json(queue::history(engine, &filter, cursor)?)
             }
             ControlRequest::Change(action, filter, cursor) => {
-                json(queue::change(relay, action, &filter, cursor)?)
+                json(queue::change(engine, action, &filter, cursor)?)
             }
-            ControlRequest::Export(id, part) => json(queue::export(relay, id, part)?),
+            ControlRequest::Export(id, part) => json(queue::export(engine, id, part)?),
             ControlRequest::Flush => self.pause_or_flush(None, "flushed"),
             ControlRequest::Pause => self.pause_or_flush(Some(true), "paused"),
             ControlRequest::Resume => self.pause_or_flush(Some(false), "resumed"),
@@ -111,15 +138,12 @@ impl ControlService {
     }
 
     fn pause_or_flush(&self, pause: Option<bool>, done: &str) -> anyhow::Result<String> {
-        self.relay.change(|core, now| {
-            if let Some(pause) = pause {
-                core.spool.set_paused(pause);
-            }
-            if pause != Some(true) {
-                core.drain.flush(now.running);
-            }
-            Ok(())
-        })?;
+        if let Some(pause) = pause {
+            self.engine.set_paused(pause)?;
+        }
+        if pause != Some(true) {
+            self.engine.flush()?;
+        }
         info!("drain {done} by the operator");
         json(self.status()?)
     }

@@ -106,9 +106,15 @@ impl Status {
             add(false, what, advice.into());
         }
         if let Some(fault) = self.cluster.as_ref().and_then(|cluster| cluster.fault.as_ref()) {
-            let advice = "Mail flows on this relay's own ledger and receipts, so a client that \
-                          fails over may cause a duplicate. The relay rejoins by itself.";
+            let advice = "This relay goes on with its own ledger and receipts, and rejoins by \
+                          itself. New mail under `hold` waits up to 45 s for that; later, a client \
+                          that fails over may cause a duplicate.";
             add(false, format!("Redis is unavailable: {fault}."), advice.into());
+        }
+        for peer in self.cluster.iter().flat_map(|cluster| &cluster.absent) {
+            let (backlog, seen) = (counted(peer.backlog, "request"), peer.presence());
+            let what = format!("The relay {} is gone with {backlog} waiting ({seen}).", peer.name);
+            add(false, what, "Only that relay can send this mail. Start it again.".into());
         }
         if let Some(reason) = &self.batching.unavailable {
             let advice = format!(

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::timestamp;
-use crate::spool::{self, Cause, Ending, Finished, Manifest, QueueId, Record};
+use crate::queue::{Cause, Ending, Finished, Listed, Manifest, QueueId, Request};
+use crate::spool::Unreadable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -33,14 +34,14 @@ pub enum State {
 }
 
 impl State {
-    pub fn of(record: &Record, lent: bool) -> Self {
-        match record.state() {
-            _ if lent => Self::Sending,
-            spool::State::Waiting => Self::Waiting,
-            spool::State::Held => Self::Held,
-            spool::State::Ambiguous => Self::Ambiguous,
-            spool::State::Failed => Self::Failed,
-            spool::State::Parked => Self::Parked,
+    pub fn of(request: &Request) -> Self {
+        match Listed::of(request) {
+            Listed::Waiting => Self::Waiting,
+            Listed::Held => Self::Held,
+            Listed::Sending => Self::Sending,
+            Listed::Ambiguous => Self::Ambiguous,
+            Listed::Failed => Self::Failed,
+            Listed::Parked => Self::Parked,
         }
     }
 
@@ -81,55 +82,54 @@ pub struct Entry {
     pub bird_id: Option<String>,
 }
 
+pub(super) fn maybe_sent(request: &Request) -> bool {
+    request.ambiguity().is_some() || Listed::of(request) == Listed::Parked
+}
+
 impl Entry {
     fn of(id: QueueId, part: u16) -> Self {
         Self { id: id.to_string(), part, accepted: timestamp(id.accepted()), ..Self::default() }
     }
 
-    /// `manifest` is the reason if it cannot be read.
-    pub(super) fn queued(
-        record: &Record,
-        state: State,
-        manifest: Result<&Manifest, &String>,
-    ) -> Self {
-        let cause = record.failure.map(|failure| match failure.cause {
-            Cause::Refused => "refused",
-            Cause::RecipientRefused => "recipient_refused",
+    pub(super) fn queued(request: &Request, manifest: Result<&Manifest, &Unreadable>) -> Self {
+        let cause = request.failure().map(|failure| match &failure.cause {
+            Cause::Refused(refusal) if refusal.recipient_only => "recipient_refused",
+            Cause::Refused(_) => "refused",
             Cause::Expired => "expired",
             Cause::Damaged => "damaged",
             Cause::Parked => "parked",
         });
         let entry = Self {
-            state,
-            recipient_count: record.members.count_ones(),
-            size: Some(record.place.size()),
-            attempts: record.attempts,
-            last_attempt: record.last_attempt.map(timestamp),
-            maybe_sent: record.doubt.is_some() || state == State::Parked,
+            state: State::of(request),
+            recipient_count: request.recipient_count() as u32,
+            size: Some(request.place.len),
+            attempts: request.attempts,
+            last_attempt: request.last_attempt.map(timestamp),
+            maybe_sent: maybe_sent(request),
             cause: cause.map(Into::into),
-            error: record.error.clone().or(manifest.err().cloned()),
-            ended: record.failure.map(|failure| timestamp(failure.at.wall)),
-            ..Self::of(record.id, record.part)
+            error: request.error.clone().or(manifest.err().map(Unreadable::to_string)),
+            ended: request.failure().map(|failure| timestamp(failure.at.wall)),
+            ..Self::of(request.message, request.part)
         };
         let Ok(manifest) = manifest else { return entry };
-        let recipients = record.recipients(manifest);
+        let (summary, recipients) = (manifest.summary.clone(), manifest.recipients_of(request));
         Self {
-            from: manifest.from.clone(),
+            from: summary.from,
             recipients: recipients.iter().map(|each| each.mailbox.email.clone()).collect(),
-            subject: manifest.subject.clone(),
-            message_id: manifest.message_id.clone(),
-            mail_from: Some(manifest.mail_from.clone()),
-            user: manifest.user.clone(),
+            subject: summary.subject,
+            message_id: summary.message_id,
+            mail_from: Some(summary.mail_from),
+            user: summary.origin.user,
             ..entry
         }
     }
 
     pub(super) fn finished(finished: Finished) -> Self {
         let (state, bird_id, error) = match finished.ending {
-            Ending::Sent { bird_id } => (State::Sent, Some(bird_id), None),
-            Ending::Withdrawn { reason } => (State::Withdrawn, None, Some(reason)),
+            Ending::Sent(bird_id) => (State::Sent, Some(bird_id), None),
+            Ending::Withdrawn(reason) => (State::Withdrawn, None, Some(reason)),
             Ending::Deleted => (State::Deleted, None, None),
-            Ending::Discarded { reason } => (State::Discarded, None, Some(reason)),
+            Ending::Discarded(reason) => (State::Discarded, None, Some(reason)),
         };
         Self {
             state,

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, State};
-use crate::spool::QueueId;
+use crate::queue::QueueId;
 
 const NULL_SENDER: &str = "<>";
 

@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use crate::bird::wire::MAX_BATCH_ITEMS;
 use crate::convert::MAX_REQUEST_BYTES;
 use crate::quota::Standing;
+use crate::upstream::bird::wire::MAX_BATCH_ITEMS;
 
 const BATCH_POLICY: &str = "email_batch";
 /// Batches in a window on the smallest plan. Bird names the true limit only in a batch's reply.

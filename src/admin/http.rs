@@ -99,7 +99,7 @@ async fn guard_page(
     request: Request,
     next: Next,
 ) -> Result<Response, Denial> {
-    let config = http.control.relay.config.load_full();
+    let config = http.control.engine.config.load_full();
     check_host(request.headers(), &config.http)?;
     check_token(request.headers(), &config.http, http.address)?;
     Ok(next.run(request).await)
@@ -109,18 +109,22 @@ async fn scrape(
     State(http): State<Arc<HttpState>>,
     headers: HeaderMap,
 ) -> Result<Response, Denial> {
-    let config = http.control.relay.config.load_full();
+    let config = http.control.engine.config.load_full();
     // Service discovery gives Prometheus names that nobody can list beforehand.
     if config.http.token.is_none() {
         check_host(&headers, &config.http)?;
     }
     check_token(&headers, &config.http, http.address)?;
     let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok(http.answer(|http| Ok((kind, metrics::render(&http.control, &http.counters)?))).await)
+    Ok(http
+        .answer(|http| {
+            Ok((kind, metrics::render(&http.control, &http.counters, &http.counts.lock().clone())?))
+        })
+        .await)
 }
 
 async fn health(State(http): State<Arc<HttpState>>) -> Response {
-    http.answer(|http| Ok(http.control.relay.inspect(|_, _| Ok("ok\n"))?)).await
+    http.answer(|http| Ok(http.control.engine.snapshot().map(|_| "ok\n")?)).await
 }
 
 /// Trouble with Bird or Redis is no reason to send clients elsewhere: their mail is kept.

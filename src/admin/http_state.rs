@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 
 use super::control::ControlService;
+use super::counts::Counts;
 use super::trend::Trend;
 use crate::process::Counters;
 use crate::sandbox::Sandbox;
@@ -23,6 +24,7 @@ pub struct HttpState {
     pub address: SocketAddr,
     pub control: Arc<ControlService>,
     pub counters: Arc<Counters>,
+    pub counts: Arc<Mutex<Counts>>,
     pub sandbox: Option<Sandbox>,
     pub trend: Arc<Mutex<Trend>>,
     pub phase: Mutex<Phase>,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::control::ControlService;
+use super::counts::Counts;
 use super::status::{Pause, Policy, Status};
 use crate::process::Counters;
 
@@ -54,13 +55,14 @@ impl Metrics {
     }
 }
 
-pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<String> {
+pub fn render(
+    control: &ControlService,
+    counters: &Counters,
+    counts: &Counts,
+) -> anyhow::Result<String> {
     let (status, metrics) = (control.status()?, Metrics(Registry::new()));
     let mut verdicts = BTreeMap::from(VERDICTS.map(|verdict| (verdict, 0)));
-    let counts = control.relay.inspect(|core, _| {
-        verdicts.extend(&core.verdicts);
-        Ok(core.drain.counts)
-    })?;
+    verdicts.extend(&counts.verdicts);
     metrics.family("submissions_total", "Messages offered over SMTP.", "verdict", verdicts)?;
     let endpoints = [("send", counts.sends), ("batch", counts.batches)];
     metrics.family("api_calls_total", "Sends and batches made to Bird.", "endpoint", endpoints)?;
@@ -137,6 +139,8 @@ fn cluster(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
     let help = "0 while the relay is on its own ledger and receipts.";
     metrics.one("cluster_redis_up", help, u64::from(cluster.redis_up))?;
     let (relays, backlog) = (cluster.peers.len() as u64, cluster.peers.iter().map(|p| p.backlog));
+    let help = "Relays that are gone with mail waiting.";
+    metrics.one("cluster_absent_relays", help, cluster.absent.len() as u64)?;
     metrics.one("cluster_relays", "Relays that share the quota, this one too.", relays)?;
     metrics.one("cluster_backlog_requests", "Requests pending on all relays.", backlog.sum::<u64>())
 }

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod control;
+pub mod counts;
 pub mod describe;
 pub mod entry;
 pub mod filter;
@@ -23,8 +24,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use parking_lot::Mutex;
 
+use crate::cluster::Cluster;
+use crate::engine::Engine;
 use crate::process::Counters;
-use crate::relay::Relay;
 use crate::sandbox::Sandbox;
 use crate::spool::Purpose;
 use control::ControlService;
@@ -32,7 +34,7 @@ use http_state::{HttpState, Phase};
 use status::Reloads;
 
 pub struct Parts {
-    pub relay: Arc<Relay>,
+    pub engine: Arc<Engine>,
     /// The spool's directory.
     pub spool: PathBuf,
     pub counters: Arc<Counters>,
@@ -44,19 +46,19 @@ pub struct Admin {
     http: Option<Arc<HttpState>>,
 }
 
-pub async fn start(Parts { relay, spool, counters, sandbox }: Parts) -> anyhow::Result<Admin> {
-    let socket = http::bind(relay.config.load_full().http.address, sandbox.is_some()).await?;
-    let control = Arc::new(ControlService {
-        started: Some(relay.clock.now().running),
-        purpose: if sandbox.is_some() { Purpose::Sandbox } else { Purpose::Bird },
-        path: spool,
-        relay,
-        reloads: Mutex::default(),
-    });
+pub async fn start(Parts { engine, spool, counters, sandbox }: Parts) -> anyhow::Result<Admin> {
+    let socket = http::bind(engine.config.load_full().http.address, sandbox.is_some()).await?;
+    let purpose = if sandbox.is_some() { Purpose::Sandbox } else { Purpose::Bird };
+    let control =
+        ControlService::new(engine.clone(), spool, purpose, Some(engine.clock.now().running));
     control::listen(control.clone())
         .with_context(|| format!("cannot make the control socket in {}", control.path.display()))?;
     let Some(socket) = socket else { return Ok(Admin { control, http: None }) };
+    let counts = Arc::<Mutex<counts::Counts>>::default();
+    let counted = counts.clone();
+    engine.subscribe(move |event| counted.lock().add(event));
     let http = Arc::new(HttpState {
+        counts,
         address: socket.local_addr()?,
         control: control.clone(),
         counters,
@@ -72,6 +74,10 @@ pub async fn start(Parts { relay, spool, counters, sandbox }: Parts) -> anyhow::
 impl Admin {
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http.as_ref().map(|http| http.address)
+    }
+
+    pub fn show_cluster(&self, cluster: Arc<Cluster>) {
+        self.control.cluster.get_or_init(|| cluster);
     }
 
     /// The relay is taking mail.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::counted;
 use crate::config::Config;
-use crate::spool::{Principal, Tally};
+use crate::queue::{Principal, Tally};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FullPrincipal {

@@ -1,16 +1,18 @@
-//! Lists, retries, deletes and exports mail, a page at a time, so that the relay's lock is never
-//! held for long and a command that is slow or gone holds nothing.
+//! Lists, retries, deletes and exports mail, a page at a time, so that a command that is slow or gone
+//! holds nothing. It reads what is committed, outside the engine's lock.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use tracing::info;
 
-use super::entry::{Entry, State};
+use super::entry::{Entry, State, maybe_sent};
 use super::filter::{Filter, StateFilter};
-use crate::relay::{Core, Halted, Relay};
-use crate::spool::{self, Ending, Key, Manifest, Obstacle, QueueId, Record};
+pub use crate::engine::Action;
+use crate::engine::{Effect, Engine, Halted, Snapshot};
+use crate::queue::{QueueId, Request, RequestId, Tally};
+use crate::spool::Unreadable;
+use crate::upstream::{Item, bird};
 
 const PAGE_SIZE: usize = 1000;
 /// Requests changed in one turn at the lock.
@@ -32,12 +34,6 @@ pub struct Page<T> {
     pub scanned: u64,
     pub total: u64,
     pub next: Option<Cursor>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Action {
-    Retry,
-    Delete,
 }
 
 /// Counts of requests.
@@ -65,130 +61,113 @@ impl<T> Page<T> {
 /// A page, and the time of the walk's start.
 type TimedPage<T> = (Page<Vec<T>>, u64);
 
-/// Cuts what `read` gives at the walk's end.
+/// Cuts what `read` gives, from a range of ids, at the walk's end.
 fn read_page<T>(
-    relay: &Relay,
+    engine: &Engine,
     filter: &Filter,
     cursor: Option<Cursor>,
-    read: impl FnOnce(&Core, Key) -> spool::Result<(Vec<T>, u64)>,
-    key: impl Fn(&T) -> Key,
+    read: impl FnOnce(Range<RequestId>, usize, &Tally) -> Result<(Vec<T>, u64), Halted>,
+    name: impl Fn(&T) -> (QueueId, u16),
 ) -> Result<TimedPage<T>, Halted> {
-    relay.inspect(|core, now| {
-        let cursor = cursor.unwrap_or(Cursor { next: 0, end: core.spool.end().0, wall: now.wall });
-        let (mut found, total) = read(core, Key(cursor.next))?;
-        found.retain(|item| key(item).0 < cursor.end);
-        let last = found.last().filter(|_| found.len() == PAGE_SIZE && filter.id.is_none());
-        let next = last.map(|last| Cursor { next: key(last).next().0, ..cursor });
-        Ok((Page { scanned: found.len() as u64, found, total, next }, cursor.wall))
-    })
+    let Snapshot { now, tally, meta, .. } = engine.snapshot()?;
+    let end = RequestId::new(meta.next_serial, 0);
+    let cursor = cursor.unwrap_or(Cursor { next: 0, end: end.0, wall: now.wall });
+    let (mut found, total) = match filter.id {
+        Some(id) => read(id.requests(), usize::MAX, &tally)?,
+        None => read(RequestId(cursor.next)..RequestId(cursor.end), PAGE_SIZE, &tally)?,
+    };
+    let id = |item: &T| name(item).0.request(name(item).1);
+    found.retain(|item| {
+        id(item).0 < cursor.end && filter.id.is_none_or(|only| only == name(item).0)
+    });
+    let last = found.last().filter(|_| found.len() == PAGE_SIZE && filter.id.is_none());
+    let next = last.map(|last| Cursor { next: id(last).next().0, ..cursor });
+    Ok((Page { scanned: found.len() as u64, found, total, next }, cursor.wall))
 }
 
 /// The next requests in the queue that `filter` admits.
-fn records(
-    relay: &Relay,
+fn requests(
+    engine: &Engine,
     filter: &Filter,
     cursor: Option<Cursor>,
-) -> Result<TimedPage<(Record, State)>, Halted> {
-    let is_stuck =
+) -> Result<TimedPage<Request>, Halted> {
+    let is_failed =
         |it: &StateFilter| matches!(it, StateFilter::Only(State::Failed | State::Parked));
-    let only_stuck = !filter.state.is_empty() && filter.state.iter().all(is_stuck);
-    let read = |Core { spool, .. }: &Core, from| {
-        let records = match filter.id {
-            Some(id) => spool.records_of(id)?,
-            None if only_stuck => spool.stuck_from(from, PAGE_SIZE)?,
-            None => spool.records_from(from, PAGE_SIZE)?,
+    let only_failed = !filter.state.is_empty() && filter.state.iter().all(is_failed);
+    let read =
+        |ids: Range<RequestId>, limit, tally: &Tally| match only_failed && filter.id.is_none() {
+            true => Ok((engine.failed(Some(ids.start), limit)?, tally.failed())),
+            false => Ok((
+                engine.or_halt(engine.reader.requests(ids, limit))?,
+                tally.failed() + tally.pending(),
+            )),
         };
-        let with_state = |record: Record| {
-            let state = State::of(&record, spool.is_lent(record.key()));
-            (record, state)
-        };
-        let stuck = [spool::State::Failed, spool::State::Parked].map(|s| spool.tally().requests(s));
-        let total = stuck[0] + stuck[1] + if only_stuck { 0 } else { spool.tally().pending() };
-        Ok((records.into_iter().map(with_state).collect(), total))
-    };
-    let (mut page, wall) = read_page(relay, filter, cursor, read, |(record, _)| record.key())?;
-    page.found.retain(|(record, state)| filter.admits(record.id, *state, wall));
+    let (mut page, wall) = read_page(engine, filter, cursor, read, |it| (it.message, it.part))?;
+    page.found.retain(|request| filter.admits(request.message, State::of(request), wall));
     Ok((page, wall))
 }
 
-/// Reads envelopes outside the lock, and each once for all the requests of its message.
-struct EnvelopeReader<'a> {
-    relay: &'a Relay,
-    last: Option<(QueueId, Result<Manifest, String>)>,
+/// Reads with `read`, and again while the request's entry turns out to have moved. `None` if the
+/// request has left the queue meanwhile.
+fn read_entry<T>(
+    engine: &Engine,
+    request: &Request,
+    read: impl Fn(&Request) -> Result<T, Unreadable>,
+) -> Result<Option<Result<T, Unreadable>>, Halted> {
+    let fault = match read(request) {
+        Ok(value) => return Ok(Some(Ok(value))),
+        Err(fault) => fault,
+    };
+    match engine.or_halt(engine.reader.request(request.id()))? {
+        Some(current) if current.place != request.place => read_entry(engine, &current, read),
+        current => Ok(current.map(|_| Err(fault))),
+    }
 }
 
-impl<'a> EnvelopeReader<'a> {
-    fn new(relay: &'a Relay) -> Self {
-        Self { relay, last: None }
-    }
-
-    /// `None` if the request has left the queue meanwhile, and its entry with it.
-    fn entry(&mut self, record: &Record, state: State) -> Result<Option<Entry>, Halted> {
-        if self.last.as_ref().is_none_or(|(id, _)| *id != record.id) {
-            let manifest = match self.relay.reader().manifest(record) {
-                Ok(manifest) => Some(Ok(manifest)),
-                // It may have moved, or not be written yet. Only the spool knows.
-                Err(_) => self.relay.inspect(|Core { spool, .. }, _| {
-                    let now = spool.record(record.key())?;
-                    Ok(now.map(|now| spool.manifest(&now).map_err(|fault| fault.to_string())))
-                })?,
-            };
-            self.last = manifest.map(|manifest| (record.id, manifest));
+/// Each request with its entry for the operator. A manifest is read once for all its requests.
+fn with_entries(engine: &Engine, requests: Vec<Request>) -> Result<Vec<(Request, Entry)>, Halted> {
+    let (mut entries, mut last) = (Vec::new(), None);
+    for request in requests {
+        if last.as_ref().is_none_or(|(id, _)| *id != request.message) {
+            let manifest = read_entry(engine, &request, |it| engine.reader.manifest(it))?;
+            last = manifest.map(|manifest| (request.message, manifest));
         }
-        Ok(self.last.as_ref().map(|(_, manifest)| Entry::queued(record, state, manifest.as_ref())))
+        if let Some((_, manifest)) = &last {
+            let entry = Entry::queued(&request, manifest.as_ref());
+            entries.push((request, entry));
+        }
     }
+    Ok(entries)
 }
 
 pub(super) fn list(
-    relay: &Relay,
+    engine: &Engine,
     filter: &Filter,
     cursor: Option<Cursor>,
 ) -> Result<Page<Vec<Entry>>, Halted> {
-    records(relay, filter, cursor)?.0.with(|records| {
-        let (mut envelopes, mut entries) = (EnvelopeReader::new(relay), Vec::new());
-        for (record, state) in records {
-            entries.extend(envelopes.entry(&record, state)?.filter(|entry| filter.matches(entry)));
-        }
-        Ok(entries)
+    requests(engine, filter, cursor)?.0.with(|requests| {
+        let entries = with_entries(engine, requests)?.into_iter().map(|(_, entry)| entry);
+        Ok(entries.filter(|entry| filter.matches(entry)).collect())
     })
 }
 
 /// Up to `limit` of the oldest requests that are pending, and of the newest that are not. Costs the
 /// same however long the queue is.
-pub(super) fn preview(relay: &Relay, limit: usize) -> Result<[Vec<Entry>; 2], Halted> {
-    let records = relay.inspect(|Core { spool, .. }, _| {
-        let mut pending = match spool.oldest_waiting()? {
-            Some(oldest) => spool.records_from(oldest.key(), 10 * limit)?,
-            None => Vec::new(),
-        };
-        pending.retain(|record| record.failure.is_none());
-        pending.truncate(limit);
-        let with_state = |record: Record| (State::of(&record, spool.is_lent(record.key())), record);
-        let lists = [pending, spool.newest_stuck(limit)?];
-        Ok(lists.map(|records| Vec::from_iter(records.into_iter().map(with_state))))
-    })?;
-    let (mut envelopes, mut lists) = (EnvelopeReader::new(relay), [Vec::new(), Vec::new()]);
-    for (records, entries) in records.iter().zip(&mut lists) {
-        for (state, record) in records {
-            entries.extend(envelopes.entry(record, *state)?);
-        }
-    }
-    Ok(lists)
+pub(super) fn preview(engine: &Engine, limit: usize) -> Result<[Vec<Entry>; 2], Halted> {
+    let entries =
+        |requests| Ok(with_entries(engine, requests)?.into_iter().map(|(_, it)| it).collect());
+    Ok([entries(engine.oldest_pending(limit)?)?, entries(engine.failed(None, limit)?)?])
 }
 
 pub(super) fn history(
-    relay: &Relay,
+    engine: &Engine,
     filter: &Filter,
     cursor: Option<Cursor>,
 ) -> Result<Page<Vec<Entry>>, Halted> {
-    let read = |Core { spool, .. }: &Core, from| {
-        let finished = match filter.id {
-            Some(id) => spool.finished_of(id)?,
-            None => spool.finished_from(from, PAGE_SIZE)?,
-        };
-        Ok((finished, spool.finished_count()))
+    let read = |ids, limit, tally: &Tally| {
+        Ok((engine.or_halt(engine.reader.finished(ids, limit))?, tally.finished))
     };
-    let (page, wall) = read_page(relay, filter, cursor, read, |each| each.id.key(each.part))?;
+    let (page, wall) = read_page(engine, filter, cursor, read, |each| (each.id, each.part))?;
     page.with(|finished| {
         let entries = finished.into_iter().map(|each| (each.id, Entry::finished(each)));
         let wanted = |(id, entry): &(QueueId, Entry)| {
@@ -200,73 +179,48 @@ pub(super) fn history(
 
 /// The caller waits for the commit.
 pub(super) fn change(
-    relay: &Arc<Relay>,
+    engine: &Engine,
     action: Action,
     filter: &Filter,
     cursor: Option<Cursor>,
 ) -> Result<Page<Changed>, Halted> {
-    let (page, wall) = records(relay, filter, cursor)?;
-    page.with(|records| {
-        let (mut envelopes, mut counts) = (EnvelopeReader::new(relay), Changed::default());
-        for records in records.chunks(CHANGES_PER_LOCK) {
-            let mut chosen = Vec::new();
-            for (record, state) in records {
-                if envelopes.entry(record, *state)?.is_some_and(|entry| filter.matches(&entry)) {
-                    let read = envelopes.last.as_ref().filter(|_| !record.has_siblings);
-                    chosen.push((record, read.and_then(|(_, manifest)| manifest.clone().ok())));
+    let (page, wall) = requests(engine, filter, cursor)?;
+    page.with(|requests| {
+        let matching =
+            with_entries(engine, requests)?.into_iter().filter(|(_, it)| filter.matches(it));
+        let chosen: Vec<Request> = matching.map(|(request, _)| request).collect();
+        let still_wanted =
+            |request: &Request| filter.admits(request.message, State::of(request), wall);
+        let mut counts = Changed::default();
+        for step in chosen.chunks(CHANGES_PER_LOCK) {
+            for result in engine.change(action, step, still_wanted)? {
+                match result {
+                    Effect::Done(request) => counts.add(&request),
+                    Effect::Busy => counts.busy += 1,
+                    Effect::Gone => {}
                 }
             }
-            relay.change(|Core { spool, .. }, now| {
-                for (seen, manifest) in chosen {
-                    let record = match spool.idle(seen.key())? {
-                        Ok(record) => record,
-                        Err(Obstacle::Gone) => continue,
-                        Err(Obstacle::Sending | Obstacle::InOpenBatch) => {
-                            counts.busy += 1;
-                            continue;
-                        }
-                    };
-                    // The drain, or another operator, may have been at it since it was chosen.
-                    let (id, part, state) = (record.id, record.part, State::of(&record, false));
-                    if !filter.admits(id, state, wall) || record.members != seen.members {
-                        counts.busy += u64::from(record.members != seen.members);
-                        continue;
-                    }
-                    counts.changed += 1;
-                    counts.pending += u64::from(record.failure.is_none());
-                    counts.maybe_sent +=
-                        u64::from(record.doubt.is_some() || state == State::Parked);
-                    counts.held +=
-                        u64::from(record.held && !record.absorbed && record.failure.is_none());
-                    if action == Action::Delete {
-                        info!(%id, part, "deleted by the operator");
-                        spool.finish(&record, manifest, Ending::Deleted, now)?;
-                    } else {
-                        record.failure.inspect(|_| info!(%id, part, "retried by the operator"));
-                        spool.retry(&record, now)?;
-                    }
-                }
-                Ok(())
-            })?;
         }
         Ok(counts)
     })
 }
 
-/// The bytes that go to Bird for one request that is committed. `None` if it has left the queue.
-pub(super) fn export(relay: &Relay, id: QueueId, part: u16) -> anyhow::Result<Option<String>> {
-    let mut failed = None;
-    loop {
-        let record = relay.inspect(|core, _| core.spool.record(id.key(part)))?;
-        let Some(record) = record.filter(|record| record.id == id) else { return Ok(None) };
-        match relay.reader().request(&record) {
-            Ok((_, bytes)) => return Ok(Some(String::from_utf8(bytes)?)),
-            Err(fault) if failed == Some(record.place) => {
-                return Err(fault).with_context(|| format!("cannot export {id}"));
-            }
-            // A rewrite may be moving it.
-            Err(_) => tokio::runtime::Handle::current().block_on(relay.sync())?,
-        }
-        failed = Some(record.place);
+impl Changed {
+    fn add(&mut self, request: &Request) {
+        self.changed += 1;
+        self.pending += u64::from(request.failure().is_none());
+        self.maybe_sent += u64::from(maybe_sent(request));
+        self.held += u64::from(request.awaits_retry());
     }
+}
+
+/// The bytes that go to Bird for one request. `None` if it has left the queue.
+pub(super) fn export(engine: &Engine, id: QueueId, part: u16) -> anyhow::Result<Option<String>> {
+    let request = engine.or_halt(engine.reader.request(id.request(part)))?;
+    let Some(request) = request.filter(|request| request.message == id) else { return Ok(None) };
+    let Some(entry) = read_entry(engine, &request, |it| engine.reader.entry(it))? else {
+        return Ok(None);
+    };
+    let (manifest, payload) = entry.with_context(|| format!("cannot export {id}"))?;
+    Ok(Some(String::from_utf8(bird::request_bytes(&Item { request, manifest, payload }))?))
 }

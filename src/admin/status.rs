@@ -11,11 +11,14 @@ use super::forecast::Forecast;
 use super::principals::{self, FullPrincipal};
 use crate::admission::{below_floor, over_limit};
 use crate::clock::{Moment, Stamp, timestamp};
+use crate::cluster::ClusterView;
 use crate::config::Config;
-use crate::drain::Fault;
+use crate::engine::{Engine, Halted, Snapshot};
 use crate::process::streams;
-use crate::relay::{Core, Halted, Relay};
-use crate::spool::{Principal, Purpose, State};
+use crate::queue::{Listed, Principal, Tally};
+use crate::scheduler::{Fault, LaneSnapshot};
+use crate::spool::Purpose;
+use crate::upstream::bird;
 
 /// Batching is suggested only if it saves at least this many seconds.
 const WORTH_SAVING: u64 = 10;
@@ -153,6 +156,9 @@ pub struct Cluster {
     pub fault: Option<String>,
     /// This relay too.
     pub peers: Vec<Peer>,
+    /// Relays that are gone with mail waiting. Each stays until it is back, or for a day.
+    #[serde(default)]
+    pub absent: Vec<Peer>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -185,63 +191,63 @@ impl Status {
     }
 
     pub(super) fn take(
-        relay: &Relay,
+        engine: &Engine,
         path: &Path,
         purpose: Purpose,
         started: Option<Moment>,
         reloads: Reloads,
+        view: Option<ClusterView>,
     ) -> Result<Self, Halted> {
         let Reloads { fault: reload_fault, restart_for } = reloads;
-        let (config, free_bytes) = (relay.config.load(), relay.free_bytes());
+        let (config, free_bytes) = (engine.config.load(), engine.free_bytes());
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let dropped_lines = dropped_lines();
-        relay.inspect(|core, now| {
-            let oldest = core.spool.oldest_waiting()?.map(|record| Oldest {
-                id: record.id.to_string(),
-                accepted: timestamp(record.id.accepted()),
-                age_seconds: now.wall.saturating_sub(record.id.accepted()) / 1000,
-            });
-            let (tally, sending) = (core.spool.tally(), core.spool.lent_count());
-            let (drained_in_seconds, batching) = outlook(core, &config, now);
-            let limits = &config.spool;
-            Ok(Self {
-                running: started.is_some(),
-                sandbox: purpose == Purpose::Sandbox,
-                version: env!("CARGO_PKG_VERSION").into(),
-                uptime_seconds: started.map(|started| now.running.since(started).as_secs()),
-                reload_fault,
-                restart_for,
-                config_file: None,
-                drain: Drain { drained_in_seconds, ..drain(core, now.running) },
-                quota: policies(core, now.running),
-                queue: Queue {
-                    pending: tally.pending(),
-                    waiting: tally.requests(State::Waiting),
-                    held: tally.requests(State::Held),
-                    sending,
-                    ambiguous: tally.requests(State::Ambiguous).saturating_sub(sending),
-                    failed: tally.requests(State::Failed),
-                    parked: tally.requests(State::Parked),
-                    oldest,
-                },
-                batching,
-                spool: Spool {
-                    path: path.display().to_string(),
-                    messages: tally.load.messages,
-                    max_messages: limits.max_messages,
-                    bytes: tally.load.bytes,
-                    max_bytes: limits.max_bytes.as_u64(),
-                    free_bytes,
-                    min_free_bytes: limits.min_free.as_u64(),
-                    expire_after_seconds: limits.expire_after.as_secs(),
-                    // No user has an empty name, so only the limits on all of them apply.
-                    full: below_floor(limits, free_bytes, 0)
-                        .or_else(|| over_limit(limits, tally, Principal::of(Some("")), 0)),
-                    full_principals: principals::full(&config, tally),
-                },
-                cluster: cluster(core, now.running),
-                dropped_lines,
-            })
+        let Snapshot { now, tally, meta, mut lanes, .. } = engine.snapshot()?;
+        let (tally, lane) = (&tally, lanes.remove(bird::NAME).unwrap_or_default());
+        let oldest = engine.oldest_pending(1)?.first().map(|request| Oldest {
+            id: request.message.to_string(),
+            accepted: timestamp(request.message.accepted()),
+            age_seconds: now.wall.saturating_sub(request.message.accepted()) / 1000,
+        });
+        let (drained_in_seconds, batching) = outlook(&lane, tally, &config, now);
+        let limits = &config.spool;
+        Ok(Self {
+            running: started.is_some(),
+            sandbox: purpose == Purpose::Sandbox,
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: started.map(|started| now.running.since(started).as_secs()),
+            reload_fault,
+            restart_for,
+            config_file: None,
+            drain: Drain { drained_in_seconds, ..drain(&lane, meta.paused, now.running) },
+            quota: policies(&lane, now.running),
+            queue: Queue {
+                pending: tally.pending(),
+                waiting: tally.requests(Listed::Waiting),
+                held: tally.requests(Listed::Held),
+                sending: tally.requests(Listed::Sending),
+                ambiguous: tally.requests(Listed::Ambiguous),
+                failed: tally.requests(Listed::Failed),
+                parked: tally.requests(Listed::Parked),
+                oldest,
+            },
+            batching,
+            spool: Spool {
+                path: path.display().to_string(),
+                messages: tally.load.messages,
+                max_messages: limits.max_messages,
+                bytes: tally.load.bytes,
+                max_bytes: limits.max_bytes.as_u64(),
+                free_bytes,
+                min_free_bytes: limits.min_free.as_u64(),
+                expire_after_seconds: limits.expire_after.as_secs(),
+                // No user has an empty name, so only the limits on all of them apply.
+                full: below_floor(limits, free_bytes, 0)
+                    .or_else(|| over_limit(limits, tally, Principal::of(Some("")), 0)),
+                full_principals: principals::full(&config, tally),
+            },
+            cluster: view.map(|view| cluster(view, now.running)),
+            dropped_lines,
         })
     }
 }
@@ -256,7 +262,7 @@ fn whole_seconds(span: std::time::Duration) -> u64 {
     span.as_secs() + u64::from(span.subsec_nanos() > 0)
 }
 
-fn drain(core: &Core, now: Moment) -> Drain {
+fn drain(lane: &LaneSnapshot, by_operator: bool, now: Moment) -> Drain {
     let paused = |cause, reason: &str, next_try: Option<Moment>| Drain {
         paused: true,
         cause: Some(cause),
@@ -264,23 +270,23 @@ fn drain(core: &Core, now: Moment) -> Drain {
         next_try_in_seconds: next_try.map(|at| whole_seconds(at.since(now))),
         ..Drain::default()
     };
-    if core.spool.paused() {
+    if by_operator {
         paused(Pause::Operator, "paused by the operator", None)
-    } else if let Some(trouble) = core.drain.trouble() {
+    } else if let Some(trouble) = &lane.trouble {
         let cause = if trouble.fault == Fault::Account { Pause::Account } else { Pause::Outage };
         Drain {
             paused_for_seconds: Some(now.since(trouble.since).as_secs()),
             ..paused(cause, &trouble.reason, Some(trouble.next_probe))
         }
-    } else if let Some(until) = core.quota.ledger.paused(now) {
+    } else if let Some(until) = lane.quota.ledger.paused(now) {
         paused(Pause::Throttled, "Bird has asked for a pause", Some(until))
     } else {
         Drain::default()
     }
 }
 
-fn policies(core: &Core, now: Moment) -> Vec<Policy> {
-    let standings = core.quota.ledger.standings(now).into_iter();
+fn policies(lane: &LaneSnapshot, now: Moment) -> Vec<Policy> {
+    let standings = lane.quota.ledger.standings(now).into_iter();
     let policies = standings.map(|standing| Policy {
         policy: standing.name,
         limit: standing.limit,
@@ -292,18 +298,21 @@ fn policies(core: &Core, now: Moment) -> Vec<Policy> {
 }
 
 /// Seconds until the backlog is gone, and what batches would make of that.
-fn outlook(core: &Core, config: &Config, now: Stamp) -> (Option<u64>, Batching) {
-    let (tally, enabled) = (core.spool.tally(), config.api.batch);
-    let own = tally.pending();
+fn outlook(
+    lane: &LaneSnapshot,
+    tally: &Tally,
+    config: &Config,
+    now: Stamp,
+) -> (Option<u64>, Batching) {
+    let (own, enabled) = (tally.pending(), config.api.batch);
     // Relays take turns, so each peer sends as many as this one, or all that it has.
-    let peers = core.cluster.iter().flat_map(|view| &view.peers).filter(|peer| !peer.is_self);
-    let backlog = own + peers.map(|peer| peer.waiting.min(own)).sum::<u64>();
+    let backlog = own + lane.peers.backlogs.iter().map(|backlog| own.min(*backlog)).sum::<u64>();
     let forecast = Forecast::new(
-        &core.quota.ledger.standings(now.running),
+        &lane.quota.ledger.standings(now.running),
         config.api.quota_reserve,
         tally.load.bytes / tally.load.messages.max(1),
     );
-    let unavailable = core.drain.batches_unavailable(now.running).filter(|_| enabled);
+    let unavailable = lane.batches_unavailable.as_deref().filter(|_| enabled);
     let seconds = |batching| forecast.as_ref().map(|forecast| forecast.seconds(backlog, batching));
     let fills_batch = forecast.as_ref().is_some_and(|forecast| forecast.batches_for(own) > 0.0);
     let in_use = enabled && unavailable.is_none() && fills_batch;
@@ -322,8 +331,13 @@ fn outlook(core: &Core, config: &Config, now: Stamp) -> (Option<u64>, Batching) 
     (as_it_is, batching)
 }
 
-fn cluster(core: &Core, now: Moment) -> Option<Cluster> {
-    let view = core.cluster.as_ref()?;
+fn cluster(view: ClusterView, now: Moment) -> Cluster {
+    let absent = view.absent.iter().map(|peer| Peer {
+        name: peer.name.clone(),
+        is_self: false,
+        backlog: peer.backlog,
+        seen_seconds_ago: now.since(peer.seen).as_secs(),
+    });
     let peers = view.peers.iter().map(|peer| Peer {
         name: peer.name.clone(),
         is_self: peer.is_self,
@@ -332,5 +346,10 @@ fn cluster(core: &Core, now: Moment) -> Option<Cluster> {
     });
     let mut peers: Vec<_> = peers.collect();
     peers.sort_by(|a, b| a.name.cmp(&b.name));
-    Some(Cluster { redis_up: view.fault.is_none(), fault: view.fault.clone(), peers })
+    Cluster {
+        redis_up: view.fault.is_none(),
+        fault: view.fault.clone(),
+        peers,
+        absent: absent.collect(),
+    }
 }

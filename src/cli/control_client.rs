@@ -44,16 +44,10 @@ impl ControlClient {
             target.become_owner()?;
             let opening = || server::open(target.config.clone(), &target.path, target.purpose);
             match progress.during("opening the spool", opening) {
-                Ok(relay) => {
-                    let writer = Some(relay.spawn_writer()?);
+                Ok(engine) => {
+                    let writer = Some(engine.spawn_writer()?);
                     let Target { path, purpose, .. } = target;
-                    let service = Arc::new(ControlService {
-                        relay,
-                        path,
-                        purpose,
-                        started: None,
-                        reloads: Default::default(),
-                    });
+                    let service = ControlService::new(engine, path, purpose, None);
                     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
                     return Ok(Self::Stopped { service, runtime, writer });
                 }
@@ -98,7 +92,7 @@ impl ControlClient {
 impl Drop for ControlClient {
     fn drop(&mut self) {
         if let Self::Stopped { service, writer, .. } = self {
-            service.relay.halt("the command has ended".into());
+            service.engine.halt("the command has ended".into());
             writer.take().map(JoinHandle::join);
         }
     }

@@ -10,10 +10,10 @@ use anyhow::{Context, bail};
 
 use super::global::Global;
 use crate::admin::format::printable;
-use crate::bird::wire::{self, Metadata};
 use crate::config::{Config, Listener};
 use crate::convert::{self, Address, Converted, MAX_MESSAGE_BYTES, Rejection, Rules};
 use crate::mail::{Envelope, Field, Recipient};
+use crate::upstream::bird::wire::{self, Metadata};
 
 /// Stands where the id of a spooled message would.
 const NO_QUEUE_ID: &str = "00000000000000000000000000";

@@ -99,8 +99,7 @@ impl Target {
     fn exists(&self) -> anyhow::Result<bool> {
         let Self { path, purpose, .. } = self;
         let labelled = Directory::inspect(path, *purpose).with_context(|| cannot_open(path));
-        // A spool that has lost its label is still a spool, and opening it says so.
-        Ok(labelled.map_err(|error| explain_denial(error, path))? || path.join("segments").is_dir())
+        Ok(labelled.map_err(|error| explain_denial(error, path))?.is_some())
     }
 
     pub fn connect(&self) -> anyhow::Result<Option<UnixStream>> {

@@ -6,13 +6,16 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use tracing::warn;
 
-use super::Cluster;
 use super::ledger::{Member, POLL, Shared};
 use super::link::{LEASE_GONE, Link, Snapshot};
+use super::member::Cluster;
 use super::roster::{Entry, Roster};
+use super::view::{AbsentPeer, ClusterView};
 use crate::clock::Moment;
-use crate::quota::Demand;
-use crate::relay::{AbsentPeer, ClusterView, Core};
+use crate::engine::{Halted, SharedQuota};
+use crate::quota::{Demand, Ticket};
+use crate::scheduler::{LaneSnapshot, PeerLoad};
+use crate::upstream::bird;
 
 /// An idle relay renews its lease and its view of the peers this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -42,14 +45,6 @@ struct Reading {
     now: Moment,
 }
 
-/// The admitted requests that the peers should leave room for. A paused drain has no such claim.
-fn admitted(core: &Core, now: Moment) -> u64 {
-    match core.drain.stalled(&core.spool, &core.quota, now) {
-        Some(_) => 0,
-        None => core.spool.admitted.len() as u64,
-    }
-}
-
 /// The shared value, unless there is none.
 pub(super) fn decode(snapshot: &Snapshot, ahead: i64) -> anyhow::Result<Option<Shared>> {
     let Snapshot { time, value, .. } = snapshot;
@@ -61,9 +56,9 @@ pub(super) fn decode(snapshot: &Snapshot, ahead: i64) -> anyhow::Result<Option<S
 
 impl Cluster {
     async fn read(&self, link: &Link, with_roster: bool) -> anyhow::Result<Reading> {
-        let asked = self.relay.clock.now().running;
+        let asked = self.engine.clock.now().running;
         let snapshot = link.read(with_roster).await?;
-        let now = self.relay.clock.now().running;
+        let now = self.engine.clock.now().running;
         let ahead = link.ahead(snapshot.time, asked, now);
         let shared = decode(&snapshot, ahead)?;
         let roster = Roster::decode(&snapshot.roster, ahead);
@@ -74,24 +69,46 @@ impl Cluster {
     /// and the time by Redis's clock.
     pub(super) async fn look_around(&self, link: &Link) -> anyhow::Result<()> {
         let Reading { roster, now, .. } = self.read(link, true).await?;
-        let instance = self.relay.inspect(|core, _| Ok(core.quota.instance()))?;
-        roster.require_api(&self.api(), Some(instance), self.settings.lease, now)?;
+        roster.require_api(&self.api(), Some(self.instance), self.settings.lease, now)?;
         for _ in 1..CLOCK_READINGS {
             self.read(link, false).await?;
         }
         Ok(())
     }
 
-    fn update_view(&self, core: &mut Core, shared: &Shared, now: Moment) {
-        let peers = shared.peers(core.quota.instance(), now);
+    /// Gives the engine the shared ledger, which has heard the first `reported` settlements and has
+    /// granted these tickets. The caller holds the lock on `view`.
+    fn adopt(
+        &self,
+        view: &mut ClusterView,
+        shared: Shared,
+        reported: usize,
+        granted: Vec<Ticket>,
+        now: Moment,
+    ) -> Result<(), Halted> {
+        let peers = shared.peers(self.instance, now);
         let absent = self.roster.lock().absent(&peers, self.settings.lease, now);
-        let known = core.cluster.take().unwrap_or_default().absent;
         for AbsentPeer { name, backlog, left, .. } in &absent {
-            if known.iter().all(|peer| peer.name != *name) {
+            if view.absent.iter().all(|peer| peer.name != *name) {
                 warn!(name, backlog, left, "a peer is gone with mail that only it can send");
             }
         }
-        core.cluster = Some(ClusterView { fault: None, peers, absent });
+        let others = peers.iter().filter(|peer| !peer.is_self);
+        let load = PeerLoad {
+            admitted: others.clone().map(|peer| peer.admitted).sum(),
+            backlogs: others.map(|peer| peer.waiting).collect(),
+        };
+        *view = ClusterView { fault: None, peers, absent };
+        self.engine.share_quota(
+            bird::NAME,
+            Some(SharedQuota { ledger: shared.ledger, reported, granted, peers: load }),
+        )
+    }
+
+    /// The engine numbers the tickets of its own ledger from 0, so these start half way.
+    fn ticket_id(&self) -> u64 {
+        u64::from(self.instance) << 32
+            | u64::from(self.tickets.fetch_add(1, Ordering::Relaxed) | 1 << 31)
     }
 
     /// Brings what admission knows of the ledger and the peers up to date.
@@ -100,29 +117,24 @@ impl Cluster {
         let Reading { shared: Some(shared), now, .. } = self.read(link, false).await? else {
             return Ok(());
         };
-        Ok(self.relay.inspect(|core, _| {
-            // After a write of its own, this relay has a later copy than this one.
-            if core.quota.is_shared() && writes == self.writes.load(Ordering::Acquire) {
-                self.update_view(core, &shared, now);
-                core.quota.share(shared.ledger, 0, Vec::new());
-            }
-            Ok(())
-        })?)
+        let mut view = self.view.lock();
+        // After a write of its own, this relay has a later copy than this one.
+        if view.fault.is_none() && writes == self.writes.load(Ordering::Acquire) {
+            self.adopt(&mut view, shared, 0, Vec::new(), now)?;
+        }
+        Ok(())
     }
 
-    fn roster_entry(&self, link: &Link, visit: Visit, now: Moment) -> anyhow::Result<Entry> {
-        let (instance, backlog) = self
-            .relay
-            .inspect(|core, _| Ok((core.quota.instance(), core.spool.tally().pending())))?;
-        Ok(Entry {
-            instance,
+    fn roster_entry(&self, link: &Link, visit: Visit, backlog: u64, now: Moment) -> Entry {
+        Entry {
+            instance: self.instance,
             lease: link.lease_name(),
             api: self.api(),
             backlog,
             seen: now,
             published: self.published_until(link, now),
             left: visit == Visit::Last,
-        })
+        }
     }
 
     /// Gives the demand that was not met, and when to come again.
@@ -131,40 +143,37 @@ impl Cluster {
         link: &Link,
         visit: Visit,
     ) -> anyhow::Result<(Demand, Moment)> {
-        let began = self.relay.clock.now().running;
+        let began = self.engine.clock.now().running;
         let mut lost = 0;
         loop {
             let Reading { shared, version, mut roster, time, ahead, now } =
                 self.read(link, true).await?;
-            let own = self.roster_entry(link, visit, now)?;
+            let (LaneSnapshot { quota, unmet: demand, admitted, .. }, pending) =
+                self.engine.lane(bird::NAME)?;
+            let own = self.roster_entry(link, visit, pending, now);
             roster.require_api(&own.api, Some(own.instance), self.settings.lease, now)?;
             let entries = roster.update((&self.name, own), &self.roster.lock(), ahead);
-            let (shared, grant, reported) = self.relay.inspect(|core, stamp| {
-                let mut shared = match shared {
-                    Some(mut shared) => {
-                        if visit == Visit::First {
-                            core.quota.catch_up(&mut shared.ledger);
-                        }
-                        core.quota.report_to(&mut shared.ledger);
-                        shared
+            let mut shared = match shared {
+                Some(mut shared) => {
+                    if visit == Visit::First {
+                        quota.catch_up(&mut shared.ledger);
                     }
-                    // Redis is new or was wiped, and this relay's copy is the best that there is.
-                    None => Shared::new(core.quota.ledger.clone()),
-                };
-                let instance = core.quota.instance();
-                shared.retain(|member| match visit {
-                    // What it had under way before a break or a crash was settled without Redis.
-                    Visit::First if member.name == self.name => false,
-                    _ if member.instance == instance => visit == Visit::Usual,
-                    _ => now.since(member.seen) < self.settings.lease,
-                });
-                let demand = self.relay.demand(core, stamp);
-                let mut me = Member::new(instance, self.name.clone(), core.spool.tally().pending());
-                me.admitted = admitted(core, stamp.running);
-                let mut ids = std::iter::repeat_with(|| core.quota.ticket_id());
-                let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
-                Ok((shared, grant, core.quota.unreported().len()))
-            })?;
+                    quota.report_to(&mut shared.ledger);
+                    shared
+                }
+                // Redis is new or was wiped, and this relay's copy is the best that there is.
+                None => Shared::new(quota.ledger.clone()),
+            };
+            shared.retain(|member| match visit {
+                // What it had under way before a break or a crash was settled without Redis.
+                Visit::First if member.name == self.name => false,
+                _ if member.instance == self.instance => visit == Visit::Usual,
+                _ => now.since(member.seen) < self.settings.lease,
+            });
+            let mut me = Member::new(self.instance, self.name.clone(), pending);
+            me.admitted = admitted;
+            let mut ids = std::iter::repeat_with(|| self.ticket_id());
+            let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
             let value = shared.encode(time, ahead)?;
             let swapped = link.swap(&version, &value, &entries, lost >= RACES).await?;
             ensure!(swapped.lease_stood || visit != Visit::Usual, LEASE_GONE);
@@ -181,12 +190,9 @@ impl Cluster {
             }
             let Some(grant) = grant else { return Ok((Demand::default(), now)) };
             *self.roster.lock() = roster;
-            self.relay.change(|core, _| {
-                self.writes.fetch_add(1, Ordering::AcqRel);
-                self.update_view(core, &shared, now);
-                core.quota.share(shared.ledger, reported, grant.tickets);
-                Ok(())
-            })?;
+            let mut view = self.view.lock();
+            self.writes.fetch_add(1, Ordering::AcqRel);
+            self.adopt(&mut view, shared, quota.unreported().len(), grant.tickets, now)?;
             let idle = HEARTBEAT.min(self.settings.lease / 3);
             let next = grant.ready.map_or(now + idle, |ready| ready.min(now + POLL));
             return Ok((grant.unmet, next));
@@ -199,30 +205,27 @@ impl Cluster {
         link: &Link,
         mut last: (Demand, Moment),
     ) -> anyhow::Result<()> {
-        let mut visited = self.relay.clock.now().running;
+        let mut visited = self.engine.clock.now().running;
         loop {
             let (unmet, mut next) = last;
-            let (due, news) = self.relay.inspect(|core, now| {
-                // Also while every request slot is taken, when it asks for no tickets.
-                if admitted(core, now.running) > 0 {
-                    next = next.min(visited + POLL);
-                }
-                let demand = self.relay.demand(core, now);
-                let new_demand = demand.admitted > unmet.admitted
-                    || (demand.backlog > 0 && unmet.backlog == 0)
-                    || demand.batches > unmet.batches;
-                let due = new_demand || now.running >= next || !core.quota.unreported().is_empty();
-                Ok((due, core.spool.has_receipt_news()))
-            })?;
-            if news {
-                self.news.notify_one();
+            let (LaneSnapshot { quota, unmet: demand, admitted, .. }, _) =
+                self.engine.lane(bird::NAME)?;
+            // Also while every request slot is taken, when it asks for no tickets.
+            if admitted > 0 {
+                next = next.min(visited + POLL);
             }
-            if due {
+            let new_demand = demand.admitted > unmet.admitted
+                || (demand.backlog > 0 && unmet.backlog == 0)
+                || demand.batches > unmet.batches;
+            if new_demand
+                || self.engine.clock.now().running >= next
+                || !quota.unreported().is_empty()
+            {
                 last = self.exchange(link, Visit::Usual).await?;
-                visited = self.relay.clock.now().running;
+                visited = self.engine.clock.now().running;
             } else {
-                let work = self.relay.cluster_work.notified();
-                let _ = tokio::time::timeout_at(self.relay.clock.instant(next), work).await;
+                let work = self.engine.shared_quota_changed();
+                let _ = tokio::time::timeout_at(self.engine.clock.instant(next), work).await;
             }
         }
     }

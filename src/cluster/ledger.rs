@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::view::Peer;
 use crate::clock::Moment;
 use crate::quota::{Demand, Endpoint, Ledger, Pace, Ticket, instance_of};
-use crate::relay::Peer;
 
 /// A relay that wants tickets asks at least this often,
 pub(super) const POLL: Duration = Duration::from_millis(100);

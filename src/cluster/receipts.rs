@@ -3,34 +3,33 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::Cluster;
 use super::link::{LEASE_GONE, Link};
+use super::member::{Cluster, ReceiptChange};
+use super::replies::LONGEST_WAIT;
 use super::scripts::{Change, Claimed, Found, Reply, Update};
-use super::withheld::LONGEST_WAIT;
-use crate::admission::{Claim, Verdict, receipt_keys};
+use crate::admission::{Admission, Claim, Verdict};
 use crate::clock::{Moment, Stamp};
 use crate::config::OnExhausted;
-use crate::relay::Halted;
-use crate::spool::{Fate, Known, NewMessage, Receipt, ReceiptKey, ReceiptNews, Recognition};
+use crate::engine::Halted;
+use crate::queue::{Fate, Fingerprint, Known, NewMessage, Receipt, ReceiptKey};
 
 const REPUBLISHED_AT_ONCE: usize = 500;
 /// Spent receipts that are remembered while Redis is down.
 const MAX_UNSAID: usize = 100_000;
 
-fn update(news: ReceiptNews, now: Stamp) -> Update {
-    match news {
-        ReceiptNews::Gone(key, id) => Update { key, change: Change::Gone(id) },
-        ReceiptNews::Stands(key, receipt) => {
-            // Not Bird's reason, which may quote an address.
-            let state = match receipt.fate {
-                Fate::Pending => "pending",
-                Fate::Sent(_) => "sent",
-                Fate::Refused { recipient_only: false, .. } => "refused",
-                Fate::Refused { recipient_only: true, .. } => "recipient-refused",
-            };
-            let (id, life, dating) = (receipt.id, receipt.life_left(now), receipt.dating);
-            Update { key, change: Change::Stands { id, state, life, dating } }
-        }
+/// `receipt` is `None` once the receipt for the copy `id` is spent or void.
+fn update((key, id, receipt): ReceiptChange, now: Stamp) -> Update {
+    let Some(receipt) = receipt else { return Update { key, change: Change::Gone(id) } };
+    // Not Bird's reason, which may quote an address.
+    let state = match &receipt.fate {
+        Fate::Pending => "pending",
+        Fate::Sent(_) => "sent",
+        Fate::Refused(refusal) if refusal.recipient_only => "recipient-refused",
+        Fate::Refused(_) => "refused",
+    };
+    Update {
+        key,
+        change: Change::Stands { id, state, life: receipt.life_left(now), date: receipt.date },
     }
 }
 
@@ -46,7 +45,7 @@ fn claim((state, id, _): &Found) -> Claim {
 
 /// What is known of a submission's recipients before its verdict.
 struct Submission {
-    known: Recognition,
+    fingerprint: Fingerprint,
     began: Moment,
     /// Each recipient's receipt key, and its receipt in this relay's spool.
     receipts: Vec<(ReceiptKey, Option<Receipt>)>,
@@ -56,7 +55,7 @@ struct Submission {
 
 impl Submission {
     fn is_keyed(&self) -> bool {
-        self.known.fingerprint.known == Known::ByKey
+        self.fingerprint.known == Known::ByKey
     }
 
     /// Whether a peer holds the message, but has been silent for its lease.
@@ -66,22 +65,17 @@ impl Submission {
 }
 
 impl Cluster {
-    /// As [`crate::relay::Relay::submit`], with the receipts of the whole cluster.
-    pub async fn submit(
-        &self,
-        mut message: NewMessage,
-        mode: OnExhausted,
-    ) -> Result<Verdict, Halted> {
-        let Some(known) = message.fingerprint else {
-            return self.relay.submit(message, mode, &[]).await;
+    /// As [`crate::engine::Engine::submit`], with the receipts of the whole cluster.
+    pub async fn submit(&self, message: NewMessage, mode: OnExhausted) -> Result<Verdict, Halted> {
+        let Some(fingerprint) = message.summary.fingerprint else {
+            return self.engine.submit(message, Admission { mode, ..Admission::default() }).await;
         };
-        let keys = receipt_keys(&message);
+        let keys = message.receipt_keys();
         let under_way = self.begin_submission(&keys).await;
         let began = under_way.began;
-        let receipts = self.relay.inspect(|core, now| {
-            keys.iter().map(|&key| Ok((key, core.spool.receipt(key, known.dating, now)?))).collect()
-        })?;
-        let mut submission = Submission { known, began, receipts, found: Vec::new() };
+        let receipts =
+            keys.iter().copied().zip(self.engine.receipts(&keys, fingerprint.date)?).collect();
+        let mut submission = Submission { fingerprint, began, receipts, found: Vec::new() };
         // Before the claim, since a peer may publish and end the wait while that is under way.
         let mut withhold_until = self.replies.lock().outage_wait(began);
         let claim_name = fastrand::u64(..);
@@ -98,12 +92,14 @@ impl Cluster {
         if submission.takes_over() {
             withhold_until = Some(began + LONGEST_WAIT);
         }
-        if mode == OnExhausted::Hold {
-            message.fingerprint = Some(Recognition { withhold_until, ..known });
-        }
 
         let claims: Vec<Claim> = submission.found.iter().map(claim).collect();
-        let verdict = self.relay.submit(message, mode, &claims).await?;
+        let given = Admission {
+            mode,
+            claims: claims.clone(),
+            withhold_until: withhold_until.filter(|_| mode == OnExhausted::Hold),
+        };
+        let verdict = self.engine.submit(message, given).await?;
         // A receipt is spent only together with a 250.
         let returned = match link.filter(|_| !verdict.is_250()) {
             Some(link) => self.return_claims(&link, claim_name, &submission),
@@ -119,7 +115,7 @@ impl Cluster {
                 && withhold_until.is_none()
                 && let Some(until) = self.wait_for_outage(began)
             {
-                self.relay.inspect(|core, _| core.spool.withhold(id, until))?;
+                self.engine.withhold(id, until)?;
                 self.note_replies(&submission, &claims, &verdict)?;
             }
         }
@@ -146,7 +142,7 @@ impl Cluster {
     ) -> Option<Claimed> {
         let receipts = submission.receipts.iter();
         let own: Vec<_> = receipts.map(|(key, own)| (*key, own.as_ref().map(|r| r.id))).collect();
-        let claiming = link.claim(claim, &own, submission.is_keyed(), submission.known.dating);
+        let claiming = link.claim(claim, &own, submission.is_keyed(), submission.fingerprint.date);
         let claimed = tokio::join!(claiming, self.refresh(link)).0.ok();
         match claimed {
             Some(Claimed::NoLease) => link.give_up(LEASE_GONE.into()),
@@ -182,27 +178,24 @@ impl Cluster {
         verdict: &Verdict,
     ) -> Result<(), Halted> {
         let Some(new_copy) = verdict.id() else { return Ok(()) };
-        let (at, dating, keyed) =
-            (submission.began, submission.known.dating, submission.is_keyed());
+        let (at, date, keyed) =
+            (submission.began, submission.fingerprint.date, submission.is_keyed());
         let takes_over = submission.takes_over();
-        self.relay.inspect(|core, _| {
-            for (index, &(key, ref own)) in submission.receipts.iter().enumerate() {
-                let claim = claims.get(index).unwrap_or(&Claim::Local);
-                let own = own.as_ref().filter(|own| *claim != Claim::Spent(own.id));
-                let id = match (own, claim) {
-                    (Some(Receipt { fate: Fate::Refused { .. }, .. }), _) => continue,
-                    (Some(own), _) => own.id,
-                    (None, Claim::Refused { .. }) => continue,
-                    (None, Claim::Sent(id)) => *id,
-                    (None, Claim::Local | Claim::Spent(_)) => new_copy,
-                };
-                let withheld = core.spool.withheld_until(id).is_some();
-                let reply = Reply { id, is_250: verdict.is_250(), at, dating, keyed, withheld };
-                self.replies.lock().note(key, reply, takes_over);
-                self.unsaid.lock().push(Update { key, change: Change::Replied(reply) });
-            }
-            Ok(())
-        })?;
+        for (index, &(key, ref own)) in submission.receipts.iter().enumerate() {
+            let claim = claims.get(index).unwrap_or(&Claim::Local);
+            let own = own.as_ref().filter(|own| *claim != Claim::Spent(own.id));
+            let id = match (own, claim) {
+                (Some(Receipt { fate: Fate::Refused(_), .. }), _) => continue,
+                (Some(own), _) => own.id,
+                (None, Claim::Refused { .. }) => continue,
+                (None, Claim::Sent(id)) => *id,
+                (None, Claim::Local | Claim::Spent(_)) => new_copy,
+            };
+            let withheld = self.engine.withheld_until(id)?.is_some();
+            let reply = Reply { id, is_250: verdict.is_250(), at, date, keyed, withheld };
+            self.replies.lock().note(key, reply, takes_over);
+            self.unsaid.lock().push(Update { key, change: Change::Replied(reply) });
+        }
         self.news.notify_one();
         Ok(())
     }
@@ -219,28 +212,35 @@ impl Cluster {
 
     /// Publishes every receipt that the spool holds, and each change, until Redis fails.
     pub(super) async fn keep_receipts(&self, link: &Link) -> anyhow::Result<()> {
+        // Only committed receipts are repeated, and the events of the others may have been shelved.
+        self.engine.sync().await?;
         let mut cursor = Some(ReceiptKey::default());
         loop {
             let round = self.rounds_begun.fetch_add(1, Ordering::AcqRel) + 1;
-            cursor = self.gather_news(cursor)?;
+            if let Some(after) = cursor {
+                let receipts =
+                    self.engine.or_halt(self.engine.reader.receipts(after, REPUBLISHED_AT_ONCE))?;
+                let mut keys = Vec::from_iter(receipts.into_iter().map(|(key, _)| key));
+                cursor = keys.last().copied().filter(|_| keys.len() == REPUBLISHED_AT_ONCE);
+                keys.dedup();
+                self.engine.repeat_receipts(&keys)?;
+            }
+            self.gather_changes();
             self.tell(link).await?;
             self.rounds_ended.send_replace(round);
             if cursor.is_none() {
-                link.republished.get_or_init(|| self.relay.clock.now().running);
+                link.republished.get_or_init(|| self.engine.clock.now().running);
                 self.news.notified().await;
             }
         }
     }
 
-    /// Takes the spool's news, and some of the receipts after `cursor`. Gives where to go on.
-    fn gather_news(&self, cursor: Option<ReceiptKey>) -> Result<Option<ReceiptKey>, Halted> {
-        self.relay.inspect(|core, now| {
-            let review = |from| core.spool.review_receipts(from, REPUBLISHED_AT_ONCE, now);
-            let (standing, cursor) = cursor.map(review).transpose()?.unwrap_or_default();
-            let news = core.spool.take_receipt_news().into_iter().chain(standing);
-            self.unsaid.lock().extend(news.map(|news| update(news, now)));
-            Ok(cursor)
-        })
+    /// Takes the changes to receipts that the engine's events have told of.
+    fn gather_changes(&self) {
+        self.engine.deliver_events();
+        let (changes, now) =
+            (std::mem::take(&mut *self.receipt_changes.lock()), self.engine.clock.now());
+        self.unsaid.lock().extend(changes.into_iter().map(|change| update(change, now)));
     }
 
     /// Updates stay until Redis confirms them, since this future may be dropped on the way.
@@ -253,13 +253,12 @@ impl Cluster {
 
     /// While Redis is down. Receipts that stand and recent replies will be published again, but
     /// receipts that are gone from the spool must be remembered.
-    pub(super) fn shelve_news(&self) -> Result<(), Halted> {
-        self.gather_news(None)?;
+    pub(super) fn shelve_news(&self) {
+        self.gather_changes();
         let mut unsaid = self.unsaid.lock();
         unsaid
             .retain(|update| !matches!(update.change, Change::Stands { .. } | Change::Replied(_)));
         let excess = unsaid.len().saturating_sub(MAX_UNSAID);
         unsaid.drain(..excess);
-        Ok(())
     }
 }

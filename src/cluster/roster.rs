@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
+use super::view::{AbsentPeer, Peer};
 use crate::clock::Moment;
-use crate::relay::{AbsentPeer, Peer};
 
 /// How long a relay that is gone with mail waiting stays known.
 pub(super) const REMEMBERED: Duration = Duration::from_secs(24 * 3600);

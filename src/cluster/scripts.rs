@@ -7,7 +7,7 @@ use redis::{Script, ScriptInvocation};
 
 use super::link::{Link, lease_name, millis};
 use crate::clock::Moment;
-use crate::spool::{DATE_TOLERANCE, Dating, LIFE_KEYED, QueueId, ReceiptKey};
+use crate::queue::{DATE_TOLERANCE, LIFE_KEYED, QueueId, ReceiptKey};
 
 fn on_copies(script: &str) -> Script {
     Script::new(&[include_str!("copies.lua"), script].concat())
@@ -28,7 +28,7 @@ pub(super) struct Reply {
     pub is_250: bool,
     /// When the submission began.
     pub at: Moment,
-    pub dating: Dating,
+    pub date: Option<i64>,
     /// It has an idempotency key.
     pub keyed: bool,
     /// The copy is withheld at this relay.
@@ -49,7 +49,7 @@ pub(super) enum Change {
         id: QueueId,
         state: &'static str,
         life: Duration,
-        dating: Dating,
+        date: Option<i64>,
     },
     /// It is spent or void.
     Gone(QueueId),
@@ -87,8 +87,8 @@ impl Update {
     }
 }
 
-fn date(dating: Dating) -> String {
-    dating.seconds().map(|seconds| seconds.to_string()).unwrap_or_default()
+fn as_text(date: Option<i64>) -> String {
+    date.map(|seconds| seconds.to_string()).unwrap_or_default()
 }
 
 /// The milliseconds for which a receipt absorbs repeats after a 250.
@@ -116,7 +116,7 @@ impl Link {
     /// The queue id, code, time and Date.
     fn reply_arguments(&self, reply: &Reply) -> (String, u16, i64, String) {
         let code = if reply.is_250 { 250 } else { 452 };
-        (reply.id.to_string(), code, self.on_redis_clock(reply.at).0, date(reply.dating))
+        (reply.id.to_string(), code, self.on_redis_clock(reply.at).0, as_text(reply.date))
     }
 
     pub async fn publish(&self, updates: &[Update]) -> anyhow::Result<()> {
@@ -124,8 +124,8 @@ impl Link {
             let mut call = self.call(&PUBLISH, updates.iter().map(|update| update.key));
             for update in updates {
                 match update.change {
-                    Change::Stands { id, state, life, dating } => {
-                        call.arg(("stands", id.to_string(), state, millis(life), date(dating), ""))
+                    Change::Stands { id, state, life, date } => {
+                        call.arg(("stands", id.to_string(), state, millis(life), as_text(date), ""))
                     }
                     Change::Gone(id) => call.arg(("gone", id.to_string(), "", "", "", "")),
                     Change::Unclaimed { id, lease } => {
@@ -152,10 +152,10 @@ impl Link {
         claim: u64,
         receipts: &[(ReceiptKey, Option<QueueId>)],
         keyed: bool,
-        dating: Dating,
+        date: Option<i64>,
     ) -> anyhow::Result<Claimed> {
         let mut call = self.call(&CLAIM, receipts.iter().map(|(key, _)| *key));
-        call.arg((claim, grace(keyed), date(dating)));
+        call.arg((claim, grace(keyed), as_text(date)));
         for (_, own) in receipts {
             call.arg(own.map(|id| id.to_string()).unwrap_or_default());
         }
@@ -188,10 +188,10 @@ impl Link {
     pub async fn try_scripts(&self) -> anyhow::Result<()> {
         let mut key = ReceiptKey::default();
         getrandom::fill(&mut key.0)?;
-        let (id, dating) = (ulid::Ulid::nil().to_string().parse()?, Dating::At(0));
-        let stands = Change::Stands { id, state: "pending", life: REPLY_LIFE, dating };
+        let (id, date) = (ulid::Ulid::nil().to_string().parse()?, Some(0));
+        let stands = Change::Stands { id, state: "pending", life: REPLY_LIFE, date };
         self.publish(&[stands, Change::Gone(id)].map(|change| Update { key, change })).await?;
-        self.claim(0, &[(key, None)], false, dating).await?;
+        self.claim(0, &[(key, None)], false, date).await?;
         self.merge(&[], &[]).await.map(drop)
     }
 }

@@ -4,7 +4,7 @@
 //! that a peer holds. So what it keeps under `hold` is *withheld*: answered as usual, but not sent.
 //! Every relay also remembers its latest *replies*, and publishes them beside its receipts. Once
 //! all have done so, each asks Redis, copy by copy, whether another copy is the same message. If so
-//! it withdraws its own, and otherwise releases it. After [`LONGEST_WAIT`] the spool releases it anyway.
+//! it withdraws its own, and otherwise releases it. After [`LONGEST_WAIT`] the engine releases it anyway.
 //!
 //! Two copies are one message if a working cluster would have taken one for the retry of the other:
 //!
@@ -19,49 +19,26 @@
 //! lower id. It takes over the other's reply, so it can stand in for one 250 only. It must be sent,
 //! or on the disk of a relay that has vouched for it since the outage.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use tracing::info;
 
-use super::Cluster;
 use super::link::Link;
+use super::member::Cluster;
+use super::replies::{LONGEST_WAIT, Replies};
 use super::scripts::{Change, REPLY_LIFE, Reply, Update};
 use crate::clock::Moment;
-use crate::relay::Halted;
-use crate::spool::{Ending, QueueId, ReceiptKey};
+use crate::engine::Halted;
+use crate::queue::{Ending, QueueId, ReceiptKey};
 
-/// An outage of 30 seconds, and time for every relay to join again and publish.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(45);
 /// This long before its time is up, a copy is checked against whatever has been published.
 const LAST_CALL: Duration = Duration::from_secs(2);
 /// Time for peers that this relay has never heard of to join as well.
 const STRAGGLERS: Duration = Duration::from_millis(1500);
 const POLL: Duration = Duration::from_millis(200);
-const MAX_REPLIES: usize = 200_000;
 /// Recipients in one step, which bounds how long it holds up Redis and the lock.
 const STEP: usize = 500;
-
-/// All that this relay has to know to merge copies. Does no I/O.
-#[derive(Default)]
-pub(super) struct Replies {
-    /// From the start of an outage until all relays have published: the end of the wait.
-    outage_wait: Option<Moment>,
-    /// For a Redis that has lost them, or never heard. Oldest first.
-    recent: VecDeque<(ReceiptKey, Reply)>,
-    withheld: BTreeMap<QueueId, WithheldCopy>,
-    /// Submissions that have no reply yet, by number: when they began, and their receipt keys.
-    under_way: BTreeMap<u64, (Moment, Vec<ReceiptKey>)>,
-    submissions: u64,
-}
-
-#[derive(Default)]
-struct WithheldCopy {
-    /// The latest for each recipient.
-    replies: BTreeMap<ReceiptKey, Reply>,
-    /// When it was taken in place of the copy of a silent peer, which may yet come back.
-    taken_over: Option<Moment>,
-}
 
 /// Some withheld copies that can be judged now.
 struct Due {
@@ -69,40 +46,6 @@ struct Due {
     replies: Vec<(ReceiptKey, Reply)>,
     /// The leases of the peers whose receipts are up to date.
     trusted: Vec<String>,
-}
-
-impl Replies {
-    /// Redis is out of use. Starts the wait, unless this outage already has.
-    pub fn note_outage(&mut self, now: Moment) {
-        self.outage_wait.get_or_insert(now + LONGEST_WAIT);
-    }
-
-    /// Until when mail that is kept now is to be withheld because of an outage.
-    pub fn outage_wait(&self, now: Moment) -> Option<Moment> {
-        self.outage_wait.filter(|until| now < *until)
-    }
-
-    pub fn note(&mut self, key: ReceiptKey, reply: Reply, taken_over: bool) {
-        while self.recent.front().is_some_and(|(_, oldest)| {
-            reply.at.since(oldest.at) >= REPLY_LIFE || self.recent.len() >= MAX_REPLIES
-        }) {
-            // A copy whose reply is this old was released long ago.
-            if let Some((_, oldest)) = self.recent.pop_front()
-                && reply.at.since(oldest.at) >= REPLY_LIFE
-            {
-                self.withheld.remove(&oldest.id);
-            }
-        }
-        self.recent.push_back((key, reply));
-        if reply.withheld {
-            let copy = self.withheld.entry(reply.id).or_default();
-            let latest = copy.replies.entry(key).or_insert(reply);
-            if !latest.is_250 {
-                *latest = reply;
-            }
-            copy.taken_over = copy.taken_over.or(taken_over.then_some(reply.at));
-        }
-    }
 }
 
 /// A submission that has no reply yet.
@@ -125,7 +68,7 @@ impl Cluster {
         let _between_merges = self.merging.read().await;
         let mut replies = self.replies.lock();
         replies.submissions += 1;
-        let (number, began) = (replies.submissions, self.relay.clock.now().running);
+        let (number, began) = (replies.submissions, self.engine.clock.now().running);
         replies.under_way.insert(number, (began, keys.to_vec()));
         UnderWay { cluster: self, number, began }
     }
@@ -142,20 +85,15 @@ impl Cluster {
     /// Queues the recent replies for a new connection.
     pub(super) fn repeat_replies(&self) -> Result<(), Halted> {
         let recent = Vec::from(self.replies.lock().recent.clone());
-        for step in recent.chunks(STEP) {
-            let updates = self.relay.inspect(|core, now| {
-                let mut updates = Vec::new();
-                for &(key, mut reply) in step {
-                    let endings = core.spool.finished_of(reply.id)?;
-                    let deleted = endings.iter().any(|it| it.ending == Ending::Deleted);
-                    if !deleted && now.running.since(reply.at) < REPLY_LIFE {
-                        reply.withheld = core.spool.withheld_until(reply.id).is_some();
-                        updates.push(Update { key, change: Change::Replied(reply) });
-                    }
-                }
-                Ok(updates)
-            })?;
-            self.unsaid.lock().extend(updates);
+        let now = self.engine.clock.now().running;
+        for (key, mut reply) in recent.into_iter().filter(|(_, it)| now.since(it.at) < REPLY_LIFE) {
+            let endings = self
+                .engine
+                .or_halt(self.engine.reader.finished(reply.id.requests(), usize::MAX))?;
+            if !endings.iter().any(|it| it.id == reply.id && it.ending == Ending::Deleted) {
+                reply.withheld = self.engine.withheld_until(reply.id)?.is_some();
+                self.unsaid.lock().push(Update { key, change: Change::Replied(reply) });
+            }
         }
         Ok(())
     }
@@ -190,39 +128,37 @@ impl Cluster {
     /// Also ends the outage's wait, once every peer has published.
     fn due_copies(&self, republished: Moment) -> Result<Due, Halted> {
         let roster = self.roster.lock().clone();
-        self.relay.inspect(|core, stamp| {
-            let (now, instance) = (stamp.running, Some(core.quota.instance()));
-            let peers = |span| {
-                roster.others(instance, span, now).map(|(_, peer)| peer).filter(|peer| !peer.left)
-            };
-            // A peer may have taken a message until this relay's receipt for it was published.
-            let is_due = |since: Moment, until: Moment| {
-                let all_heard = peers(LONGEST_WAIT).all(|peer| peer.has_published(since));
-                (all_heard && now >= republished + STRAGGLERS) || now + LAST_CALL >= until
-            };
-            let trusted = peers(self.settings.lease).filter(|peer| peer.has_published(republished));
-            let trusted = trusted.map(|peer| peer.lease.clone()).collect();
+        let (now, instance) = (self.engine.clock.now().running, Some(self.instance));
+        let peers = |span| {
+            roster.others(instance, span, now).map(|(_, peer)| peer).filter(|peer| !peer.left)
+        };
+        // A peer may have taken a message until this relay's receipt for it was published.
+        let is_due = |since: Moment, until: Moment| {
+            let all_heard = peers(LONGEST_WAIT).all(|peer| peer.has_published(since));
+            (all_heard && now >= republished + STRAGGLERS) || now + LAST_CALL >= until
+        };
+        let trusted = peers(self.settings.lease).filter(|peer| peer.has_published(republished));
+        let trusted = trusted.map(|peer| peer.lease.clone()).collect();
 
-            let mut replies = self.replies.lock();
-            replies.outage_wait.take_if(|until| is_due(republished, *until));
-            let Replies { withheld, under_way, .. } = &mut *replies;
-            let busy: HashSet<_> = under_way.values().flat_map(|(_, keys)| keys).collect();
-            let (mut due, mut ended) = (Vec::new(), Vec::new());
-            for (id, copy) in withheld.iter() {
-                let since = copy.taken_over.map_or(republished, |at| at.max(republished));
-                match core.spool.withheld_until(*id) {
-                    None => ended.push(*id),
-                    Some(_) if copy.replies.keys().any(|key| busy.contains(key)) => {}
-                    Some(until) if is_due(since, until) => due.extend(copy.replies.clone()),
-                    Some(_) => {}
-                }
-                if due.len() >= STEP {
-                    break;
-                }
+        let mut replies = self.replies.lock();
+        replies.outage_wait.take_if(|until| is_due(republished, *until));
+        let Replies { withheld, under_way, .. } = &mut *replies;
+        let busy: HashSet<_> = under_way.values().flat_map(|(_, keys)| keys).collect();
+        let (mut due, mut ended) = (Vec::new(), Vec::new());
+        for (id, copy) in withheld.iter() {
+            let since = copy.taken_over.map_or(republished, |at| at.max(republished));
+            match self.engine.withheld_until(*id)? {
+                None => ended.push(*id),
+                Some(_) if copy.replies.keys().any(|key| busy.contains(key)) => {}
+                Some(until) if is_due(since, until) => due.extend(copy.replies.clone()),
+                Some(_) => {}
             }
-            ended.iter().for_each(|id| drop(withheld.remove(id)));
-            Ok(Due { replies: due, trusted })
-        })
+            if due.len() >= STEP {
+                break;
+            }
+        }
+        ended.iter().for_each(|id| drop(withheld.remove(id)));
+        Ok(Due { replies: due, trusted })
     }
 
     /// `twins` has, for each of `due`, the copy that makes it needless.
@@ -235,20 +171,18 @@ impl Cluster {
         for ((key, reply), twin) in due.iter().zip(twins) {
             by_copy.entry(reply.id).or_default().extend(twin.map(|twin| (*key, twin)));
         }
-        self.relay.change(|core, now| {
-            for (&id, twins) in &by_copy {
-                if let Some(twin) = twins.values().next() {
-                    let reason = format!("another relay has the same message as {twin}");
-                    let is_covered = |key: &ReceiptKey| twins.contains_key(key);
-                    let recipients = core.spool.withdraw(id, is_covered, &reason, now)?;
-                    if recipients > 0 {
-                        info!(%id, recipients, reason, "withdrawn");
-                    }
-                }
-                core.spool.release(id);
+        for (&id, twins) in &by_copy {
+            let reason = twins
+                .values()
+                .next()
+                .map(|twin| format!("another relay has the same message as {twin}"));
+            let reason = reason.unwrap_or_default();
+            let recipients =
+                self.engine.release(id, &Vec::from_iter(twins.keys().copied()), &reason)?;
+            if recipients > 0 {
+                info!(%id, recipients, reason, "withdrawn");
             }
-            Ok(())
-        })?;
+        }
         let mut replies = self.replies.lock();
         by_copy.keys().for_each(|id| drop(replies.withheld.remove(id)));
         // Should Redis be wiped again, it must hear of a 250 that the twin has taken over, and

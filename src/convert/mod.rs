@@ -67,6 +67,8 @@ pub struct Converted {
     /// At most 25, the important ones first.
     pub headers: Vec<(String, String)>,
     pub content: Content,
+    /// The From as it was submitted, if that of `content` is another.
+    pub original_from: Option<String>,
     pub message_id: Option<String>,
     pub identity: Identity,
     /// The Date header in seconds since 1970. `None` if it is absent or unreadable.
@@ -92,7 +94,8 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         Unlabelled::new(root.first_leaf().content_type.token("charset"), rules.charset);
 
     let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;
-    let (from, reply_to) = sender::choose(envelope, header, unlabelled, rules, &mut changes)?;
+    let sender::Sender { from, original_from, reply_to } =
+        sender::choose(envelope, header, unlabelled, rules, &mut changes)?;
     let subject = subject(header, unlabelled, &mut changes);
     let send = rules.send_options(&mut changes);
     let category = send.category.unwrap_or_default();
@@ -120,6 +123,7 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         recipients,
         headers,
         content,
+        original_from,
         message_id: header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned()),
         identity: digest::identity(header),
         date: header.date(),

@@ -167,8 +167,12 @@ pub fn sort(
             used.extend(own.map(|listing| listing.position));
             let rank = own.or(inherited).map_or((Field::Bcc, 0), |l| (l.field, l.position));
             let name = own.or(inherited.filter(|_| is_alone)).and_then(|l| l.name.as_deref());
-            let recipient =
-                Recipient { mailbox: address::named(email, name, changes), field: rank.0 };
+            let original = (email != *rcpt).then(|| rcpt.clone());
+            let recipient = Recipient {
+                mailbox: address::named(email, name, changes),
+                field: rank.0,
+                original,
+            };
             let index = *indices.entry(key).or_insert(sorted.len());
             match sorted.get_mut(index) {
                 Some(known) if rank < known.0 => *known = (rank, recipient),

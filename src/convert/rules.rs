@@ -70,6 +70,11 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
+    /// The options that new mail would get.
+    pub fn present_send_options(&self) -> SendOptions {
+        self.send_options(&mut Changes::default())
+    }
+
     /// Merges the options: the user's win over the listener's, and those over the global ones.
     /// Tags add up, and past Bird's limit the global ones are dropped first.
     pub(super) fn send_options(&self, changes: &mut Changes) -> SendOptions {

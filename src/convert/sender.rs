@@ -14,13 +14,20 @@ use crate::mail::{Envelope, Mailbox};
 
 const MAX_REPLY_TO: usize = 25;
 
+pub struct Sender {
+    pub from: Mailbox,
+    /// The address that was submitted, if `from` is another.
+    pub original_from: Option<String>,
+    pub reply_to: Vec<Mailbox>,
+}
+
 pub fn choose(
     envelope: &Envelope,
     header: &Header,
     unlabelled: Unlabelled,
     rules: &Rules,
     changes: &mut Changes,
-) -> Result<(Mailbox, Vec<Mailbox>), Rejection> {
+) -> Result<Sender, Rejection> {
     let author = author(address::mailboxes(header, "From", unlabelled), changes);
     let original = author.as_ref().map_or(&envelope.mail_from, |author| &author.email);
     let (chosen, claimed) = [original, &envelope.mail_from]
@@ -50,7 +57,9 @@ pub fn choose(
         changes.note(format!("replies go to the original sender {}", quoted(&replaced)));
         reply_to.push(address::named(replaced, name, changes));
     }
-    Ok((address::named(chosen.email, chosen.name.as_deref().or(name), changes), reply_to))
+    let original_from = (chosen.email != *original).then(|| original.clone());
+    let from = address::named(chosen.email, chosen.name.as_deref().or(name), changes);
+    Ok(Sender { from, original_from, reply_to })
 }
 
 /// A sender in the config: an address, or `Name <address>`.

@@ -44,6 +44,7 @@ impl Demand {
 }
 
 /// Where the drain gets its tickets: from its own ledger, or as grants from a shared one.
+#[derive(Clone, Default)]
 pub struct Quota {
     /// While shared, a recent copy, which admission reads without waiting for Redis.
     pub ledger: Ledger,
@@ -55,7 +56,7 @@ pub struct Quota {
     latest: Option<[Option<Settlement>; 2]>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Shared {
     granted: Vec<Ticket>,
     unreported: Vec<Settlement>,

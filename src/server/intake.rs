@@ -1,4 +1,4 @@
-//! The end of DATA: converts the message, hands it to the relay, logs the verdict and words the reply.
+//! The end of DATA: converts the message, hands it to the engine, logs the verdict and words the reply.
 
 use std::sync::Arc;
 
@@ -7,12 +7,14 @@ use tokio::task::JoinError;
 use tracing::{error, info};
 
 use super::front::{self, LARGE_MESSAGE, Submission};
-use crate::admission::{self, Verdict};
+use crate::admission::{Admission, Verdict};
 use crate::cluster::Cluster;
 use crate::convert::{Rejection, convert};
-use crate::relay::{Halted, Relay};
+use crate::engine::{Engine, Halted};
+use crate::mail::Origin;
+use crate::queue::{Event, NewMessage};
 use crate::smtp::Reply;
-use crate::spool::NewMessage;
+use crate::upstream::bird;
 
 /// Bytes of message and envelope that may be converted on an async thread. At this size even the
 /// most intricate message takes only milliseconds, so no client can hold up the others.
@@ -22,7 +24,7 @@ const INLINE_CONVERSION: usize = 4 << 10;
 static CONVERSIONS: Semaphore = Semaphore::const_new(16);
 
 pub struct Intake {
-    pub relay: Arc<Relay>,
+    pub engine: Arc<Engine>,
     pub cluster: Option<Arc<Cluster>>,
 }
 
@@ -46,26 +48,24 @@ async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, Jo
 
 /// Consumes the raw message, so that its memory is free before the commit.
 fn prepare(submission: Submission) -> Prepared {
-    let Submission { envelope, data, config, listener, user, .. } = submission;
+    let Submission { envelope, data, config, listener, user, peer, .. } = submission;
     let mut converted = convert(&envelope, &data, &config.rules(Some(&listener), user.as_deref()))?;
     drop(data);
     let changes = std::mem::take(&mut converted.changes);
-    let user = user.as_ref().map(|user| user.name.as_str());
-    Ok((admission::prepare(converted, envelope.mail_from, user), changes))
+    let user = user.map(|user| user.name.clone());
+    let origin = Origin { user, client: Some(peer), listener: Some(listener.address) };
+    Ok((bird::prepare(converted, envelope.mail_from, origin), changes))
 }
 
 impl Intake {
     fn count(&self, verdict: &'static str) {
-        let _ = self.relay.inspect(|core, _| {
-            *core.verdicts.entry(verdict).or_default() += 1;
-            Ok(())
-        });
+        self.engine.publish(Event::Answered(verdict));
     }
 }
 
 impl front::Intake for Intake {
     fn room(&self, user: Option<&str>, size: u64) -> Result<(), Reply> {
-        let Some(reason) = self.relay.lacks_room(user, size).map_err(halted)? else {
+        let Some(reason) = self.engine.lacks_room(user, size).map_err(halted)? else {
             return Ok(());
         };
         info!(user, reason, "spool_full");
@@ -92,10 +92,11 @@ impl front::Intake for Intake {
                 return Reply::new(451, "4.3.0", "internal error; not kept");
             }
         };
-        let (recipients, message_id) = (message.recipients.len(), message.message_id.clone());
+        let (recipients, message_id) =
+            (message.recipients().count(), message.summary.message_id.clone());
         let verdict = match &self.cluster {
             Some(cluster) => cluster.submit(message, mode).await,
-            None => self.relay.submit(message, mode, &[]).await,
+            None => self.engine.submit(message, Admission { mode, ..Admission::default() }).await,
         };
         let verdict = match verdict {
             Ok(verdict) => verdict,

@@ -17,15 +17,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
 
 use crate::admin;
-use crate::bird::{Account, Client};
 use crate::clock::system_wall_clock;
 use crate::cluster::Cluster;
 use crate::config::{Config, Listener, Secret};
+use crate::engine::Engine;
 use crate::process::{descriptors, streams};
-use crate::relay::Relay;
 use crate::sandbox::{Sandbox, Settings};
 use crate::spool::{self, Directory, Disk, Purpose};
+use crate::upstream::bird::{self, Account, Bird, Client};
+use crate::{migrate, report};
 use front::Front;
+use futures_util::FutureExt;
 use intake::Intake;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -57,12 +59,13 @@ pub fn random_seed() -> anyhow::Result<[u8; 32]> {
     Ok(seed)
 }
 
-/// Locks and opens the spool at `path`, creating it if there is none.
-pub fn open(config: Arc<Config>, path: &Path, purpose: Purpose) -> anyhow::Result<Arc<Relay>> {
+/// Locks and opens the spool at `path`, creating it if there is none and migrating an older one.
+pub fn open(config: Arc<Config>, path: &Path, purpose: Purpose) -> anyhow::Result<Arc<Engine>> {
     let seed = random_seed()?;
     let open = || {
-        let disk = Disk::open(Directory::lock(path, purpose)?)?;
-        Relay::open(Arc::new(disk), config, seed, system_wall_clock())
+        let (mut directory, wall) = (Directory::lock(path, purpose)?, system_wall_clock());
+        migrate::run(&mut directory, migrate::Source::Index, wall())?;
+        Engine::open(Arc::new(Disk::open(directory)?), config, seed, wall)
     };
     open().with_context(|| format!("cannot open the spool at {}", path.display()))
 }
@@ -77,7 +80,7 @@ async fn open_when_free(
     config: &Arc<Config>,
     path: &Path,
     purpose: Purpose,
-) -> anyhow::Result<Arc<Relay>> {
+) -> anyhow::Result<Arc<Engine>> {
     let began = std::time::Instant::now();
     let worth_waiting =
         || began.elapsed() < LOCK_TIMEOUT && matches!(admin::control::connect(path), Ok(None));
@@ -151,31 +154,35 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         }
     };
     let client = Client::new(&account, config.api.timeout)?;
-    let relay = open_when_free(&config, &path, purpose).await?;
-    let (pending, messages) = relay
-        .inspect(|core, _| Ok((core.spool.tally().pending(), core.spool.tally().load.messages)))?;
+    let engine = open_when_free(&config, &path, purpose).await?;
+    let tally = engine.snapshot()?.tally;
+    let (pending, messages) = (tally.pending(), tally.load.messages);
     let api = account.base_url.host_str();
     info!(path = &*path.to_string_lossy(), messages, pending, api, "spool open");
     destination::check(&path, &account.base_url, messages)?;
     destination::note(&path, &account.base_url)?;
     let front = Front::bind(config.clone(), path.clone()).await?;
     let parts = admin::Parts {
-        relay: relay.clone(),
+        engine: engine.clone(),
         spool: path.clone(),
         counters: front.counters(),
         sandbox,
     };
     let admin = admin::start(parts).await?;
 
-    let writer = relay.spawn_writer()?;
-    tokio::spawn(relay.clone().keep_time(CHORE_INTERVAL));
+    engine.subscribe(report::log::write);
+    let notices = report::Notices::new(engine.clone()).run(CHORE_INTERVAL);
+    let chores = futures_util::future::join(engine.clone().do_chores(CHORE_INTERVAL), notices);
+    let threads = [engine.spawn_writer()?, engine.spawn_thread("chores", chores.map(drop))?];
+    tokio::spawn(engine.clone().keep_time());
     let port = front.addresses().first().map_or(0, |address| address.port());
     let cluster = match config.cluster.as_ref().filter(|_| purpose == Purpose::Bird) {
-        Some(settings) => Some(Cluster::join(relay.clone(), settings, port).await?),
+        Some(settings) => Some(Cluster::join(engine.clone(), settings, port).await?),
         None => None,
     };
-    relay.connect(client);
-    front.start(Arc::new(Intake { relay: relay.clone(), cluster: cluster.clone() }));
+    cluster.iter().for_each(|cluster| admin.show_cluster(cluster.clone()));
+    engine.connect(bird::NAME, Bird::new(client, account.id(&account), config.clone()))?;
+    front.start(Arc::new(Intake { engine: engine.clone(), cluster: cluster.clone() }));
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
@@ -184,9 +191,9 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
 
     loop {
         tokio::select! {
-            _ = hang_up.recv() => match reload(&relay, &front, &path, purpose) {
+            _ = hang_up.recv() => match reload(&engine, &front, &path, purpose, &account) {
                 Ok(()) => {
-                    let changes = changes_needing_restart(&config, &relay.config.load());
+                    let changes = changes_needing_restart(&config, &engine.config.load());
                     admin.reloaded(changes.clone());
                     changes.iter().for_each(|change| warn!(change, "this needs a restart"));
                     info!("configuration reloaded");
@@ -199,7 +206,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
             },
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            fault = relay.halted() => return Err(fault.into()),
+            fault = engine.halted() => return Err(fault.into()),
         }
     }
 
@@ -207,7 +214,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     admin.stopping();
     let finishing = async {
         front.shutdown().await;
-        if tokio::time::timeout(SHUTDOWN_GRACE, relay.finish_attempts()).await.is_err() {
+        if tokio::time::timeout(SHUTDOWN_GRACE, engine.finish_attempts()).await.is_err() {
             warn!("Bird has not answered every request; those go again at the next start");
         }
     };
@@ -215,45 +222,46 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         () = finishing => {}
         _ = interrupt.recv() => warn!("interrupted again; not waiting for what is under way"),
     }
-    relay.sync().await?;
+    engine.close().await?;
     if let Some(cluster) = cluster {
         cluster.leave().await;
     }
-    if count_messages(&relay)? == 0 {
+    if count_messages(&engine)? == 0 {
         let _ = destination::clear(&path);
     }
-    relay.halt("the relay has stopped".into());
-    let _ = writer.join();
+    engine.halt("the relay has stopped".into());
+    threads.into_iter().for_each(|thread| _ = thread.join());
     info!("stopped");
     Ok(())
 }
 
-fn count_messages(relay: &Relay) -> anyhow::Result<u64> {
-    Ok(relay.inspect(|core, _| Ok(core.spool.tally().load.messages))?)
+fn count_messages(engine: &Engine) -> anyhow::Result<u64> {
+    Ok(engine.snapshot()?.tally.load.messages)
 }
 
-/// All or nothing.
-fn reload(relay: &Arc<Relay>, front: &Front, spool: &Path, purpose: Purpose) -> anyhow::Result<()> {
-    let old = relay.config.load_full();
+/// All or nothing. `first` is the account that the relay started with.
+fn reload(
+    engine: &Arc<Engine>,
+    front: &Front,
+    spool: &Path,
+    purpose: Purpose,
+    first: &Account,
+) -> anyhow::Result<()> {
+    let old = engine.config.load_full();
     let config = match &old.source {
         Some(file) => Arc::new(Config::load(Some(file))?),
         None => old.clone(),
     };
-    let account = (purpose == Purpose::Bird).then(|| account(&config)).transpose()?;
-    let client = account.as_ref().map(|it| Client::new(it, config.api.timeout)).transpose()?;
-    if let Some(Account { base_url, .. }) = &account {
-        destination::check(spool, base_url, count_messages(relay)?)?;
-    }
+    let account = if purpose == Purpose::Bird { account(&config)? } else { first.clone() };
+    let client = Client::new(&account, config.api.timeout)?;
+    destination::check(spool, &account.base_url, count_messages(engine)?)?;
     front.reload(config.clone())?;
-    if let Some(Err(error)) = account.map(|it| destination::note(spool, &it.base_url)) {
+    if let Err(error) = destination::note(spool, &account.base_url) {
         warn!(error = format!("{error:#}"), "the spool's destination is not noted");
     }
     descriptors::check(&config);
-    relay.config.store(config);
-    if let Some(client) = client {
-        relay.connect(client);
-    }
-    Ok(())
+    engine.config.store(config.clone());
+    Ok(engine.connect(bird::NAME, Bird::new(client, account.id(first), config))?)
 }
 
 /// What `loaded` asks for that a relay which started with `started` cannot change while it runs.

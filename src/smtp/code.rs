@@ -12,7 +12,7 @@ impl Code {
     }
 
     pub(super) fn is(self, reply: &Reply) -> bool {
-        self == Self(reply.code, reply.status)
+        self.0 == reply.code && self.1 == reply.status
     }
 
     pub(super) fn write(self, text: &str, out: &mut Vec<u8>) {

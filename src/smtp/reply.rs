@@ -1,5 +1,7 @@
 //! SMTP replies, and the one place where their text is made safe for the wire.
 
+use std::borrow::Cow;
+
 /// RFC 5321 4.5.3.1.5, without the CRLF.
 const MAX_REPLY_LINE: usize = 510;
 
@@ -7,14 +9,14 @@ const MAX_REPLY_LINE: usize = 510;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     pub code: u16,
-    pub status: &'static str,
+    pub status: Cow<'static, str>,
     pub text: String,
 }
 
 impl Reply {
     /// `text` may come from anyone: it is made safe and cut to length when the reply is written.
-    pub fn new(code: u16, status: &'static str, text: impl Into<String>) -> Self {
-        Self { code, status, text: text.into() }
+    pub fn new(code: u16, status: impl Into<Cow<'static, str>>, text: impl Into<String>) -> Self {
+        Self { code, status: status.into(), text: text.into() }
     }
 
     pub fn is_permanent(&self) -> bool {
@@ -23,7 +25,7 @@ impl Reply {
 
     /// Appends the reply as one line of printable ASCII.
     pub fn write(&self, out: &mut Vec<u8>) {
-        write_line(self.code, b' ', self.status, &self.text, out);
+        write_line(self.code, b' ', &self.status, &self.text, out);
     }
 }
 

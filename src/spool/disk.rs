@@ -1,142 +1,144 @@
-//! The spool's directory: the index, segment files, and the order of syncs that makes a commit
-//! survive a power cut.
+//! The real store: segment files, and sled. The only user of sled.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
 
-use super::Error;
-use super::index::Index;
-use super::store::{Append, Commit, Pairs, Store};
+use super::directory::{
+    DAMAGED, Directory, INDEX, SEGMENTS, make_directory, make_private, private, sync,
+};
+use super::error::Error;
+use super::store::{Changes, Pairs, Store};
 
-pub const FORMAT: u32 = 1;
-const LABEL: &str = "FORMAT";
-const SLED: &str = "sled";
-const SEGMENTS: &str = "segments";
-const DAMAGED: &str = "damaged";
-
-/// Where a spool's mail goes. Real mail must never drain into the sandbox, nor test mail into Bird.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Purpose {
-    Bird,
-    Sandbox,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Label {
-    format: u32,
-    purpose: Option<Purpose>,
-}
-
-/// A spool's directory, checked and locked against other processes.
-pub struct Directory {
-    path: PathBuf,
-    _lock: File,
-}
-
-impl Directory {
-    /// Whether a relay has ever run here.
-    pub fn exists(path: &Path) -> bool {
-        path.join(LABEL).exists()
-    }
-
-    /// Checks the format and the purpose, changing nothing. False if there is no spool yet.
-    pub fn inspect(path: &Path, purpose: Purpose) -> Result<bool, Error> {
-        let text = match fs::read_to_string(path.join(LABEL)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            text => text?,
-        };
-        let table: toml::Table = toml::from_str(&text).map_err(|_| Error::Unlabelled)?;
-        match table.get("format").and_then(toml::Value::as_integer) {
-            Some(format) if format > FORMAT.into() => return Err(Error::NewerFormat(format)),
-            _ => {}
-        }
-        match table.try_into() {
-            Ok(Label { format: FORMAT, purpose: Some(found) }) if found == purpose => Ok(true),
-            Ok(Label { format: FORMAT, purpose: Some(found) }) => Err(Error::OtherPurpose(found)),
-            _ => Err(Error::Unlabelled),
-        }
-    }
-
-    /// Creates the spool if there is none.
-    pub fn lock(path: &Path, purpose: Purpose) -> Result<Self, Error> {
-        Self::inspect(path, purpose)?;
-        make_directory(path)?;
-        let lock = private().write(true).create(true).truncate(false).open(path.join("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
-        if !Self::inspect(path, purpose)? {
-            if fs::read_dir(path.join(SEGMENTS)).is_ok_and(|mut files| files.next().is_some()) {
-                return Err(Error::Unlabelled);
-            }
-            let label = Label { format: FORMAT, purpose: Some(purpose) };
-            let mut file = tempfile::NamedTempFile::new_in(path)?;
-            file.write_all(toml::to_string(&label).map_err(io::Error::other)?.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(path.join(LABEL)).map_err(io::Error::from)?;
-            if is_ours_alone(path)? {
-                make_private(path)?;
-            }
-        }
-        make_directory(&path.join(SEGMENTS))?;
-        // A relay that was killed may have left a segment whose name is in the page cache alone.
-        sync(&path.join(SEGMENTS))?;
-        sync(path)?;
-        Ok(Self { path: path.to_owned(), _lock: lock })
-    }
-
-    /// Moves sled's directory out of the way, if there is one, and says where to.
-    pub fn set_index_aside(&self, wall: u64) -> io::Result<Option<PathBuf>> {
-        if !self.path.join(SLED).exists() {
-            return Ok(None);
-        }
-        make_directory(&self.path.join(DAMAGED))?;
-        let aside = self.path.join(DAMAGED).join(format!("{SLED}-{wall}"));
-        fs::rename(self.path.join(SLED), &aside)?;
-        sync(&self.path)?;
-        Ok(Some(aside))
-    }
-}
+const SLED_CACHE: u64 = 4 << 20;
 
 pub struct Disk {
-    index: Index,
-    directory: Directory,
+    path: PathBuf,
+    db: sled::Db,
+    /// sled's `flush` only calls `sync_file_range`, which a power cut can undo, so we sync this.
+    db_file: File,
+    /// Last, so that the lock outlasts sled.
+    _directory: Option<Directory>,
 }
 
 impl Disk {
-    pub fn open(directory: Directory) -> Result<Self, Error> {
-        let path = directory.path.join(SLED);
-        make_directory(&path)?;
-        Ok(Self { index: Index::open(&path)?, directory })
+    pub fn open(directory: Directory) -> io::Result<Self> {
+        let disk = Self::at(&directory.path)?;
+        Ok(Self { _directory: Some(directory), ..disk })
     }
 
-    fn segment(&self, number: u64) -> PathBuf {
-        self.directory.path.join(SEGMENTS).join(format!("{number:012}.seg"))
+    /// For a caller that holds the lock of a directory around `path` itself.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        make_directory(&path.join(SEGMENTS))?;
+        make_directory(&path.join(INDEX))?;
+        // A relay that was killed may have left its last write in the page cache alone.
+        let files = fs::read_dir(path.join(SEGMENTS))?.map(|file| Ok(file?.path()));
+        files.collect::<io::Result<Vec<_>>>()?.iter().max().map(|last| sync(last)).transpose()?;
+        sync(&path.join(SEGMENTS))?;
+        let db = open_sled(&path.join(INDEX))?;
+        let db_file = File::open(path.join(INDEX).join("db"))?;
+        Ok(Self { path: path.to_owned(), db, db_file, _directory: None })
     }
 
-    fn set_aside(&self, segment: u64, is_dead: bool) -> io::Result<()> {
-        let (path, damaged) = (self.segment(segment), self.directory.path.join(DAMAGED));
-        let aside = damaged.join(path.file_name().unwrap_or_default());
-        make_directory(&damaged)?;
-        if is_dead {
-            fs::rename(&path, &aside)?;
-        } else {
-            fs::copy(&path, &aside)?;
-            sync(&aside)?;
+    fn segment(&self, folder: &str, number: u64) -> PathBuf {
+        self.path.join(folder).join(format!("{number:012}.seg"))
+    }
+}
+
+fn open_sled(path: &Path) -> io::Result<sled::Db> {
+    // sled takes a snapshot that a crash left half written for corruption.
+    for file in fs::read_dir(path)? {
+        let file = file?.path();
+        if file.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(file)?;
         }
-        sync(&damaged)
+    }
+    // Likewise its settings, if the very first start was cut short.
+    if fs::metadata(path.join("db")).map_or(true, |db| db.len() == 0) {
+        let _ = fs::remove_file(path.join("conf"));
+    } else {
+        // Opening writes a snapshot, which must not reach the disk before the log it points to.
+        sync(&path.join("db"))?;
+    }
+    let config = sled::Config::new().path(path).cache_capacity(SLED_CACHE).flush_every_ms(None);
+    // After a migration, this process's own earlier use of the files may take a moment to end.
+    let is_locked = |error: &sled::Error| error.to_string().contains("could not acquire lock");
+    let mut tries = 0..100;
+    let db = in_sled(|| {
+        loop {
+            match config.open() {
+                Err(error) if is_locked(&error) && tries.next().is_some() => {
+                    std::thread::sleep(Duration::from_millis(50))
+                }
+                opened => return opened,
+            }
+        }
+    })?;
+    in_sled(|| db.flush())?;
+    for file in fs::read_dir(path)? {
+        let file = file?.path();
+        make_private(&file)?;
+        sync(&file)?;
+    }
+    sync(path)?;
+    Ok(db)
+}
+
+impl Store for Disk {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        Ok(in_sled(|| self.db.get(key))?.map(|value| value.to_vec()))
     }
 
-    fn append(&self, segment: u64, Append { offset, pieces }: &Append) -> io::Result<()> {
-        let mut file = private().write(true).create(true).open(self.segment(segment))?;
-        file.seek(SeekFrom::Start(*offset))?;
+    fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_> {
+        let mut pairs = self.db.range(from..to);
+        let pairs = std::iter::from_fn(move || in_sled(|| pairs.next().transpose()).transpose());
+        Box::new(pairs.map(|pair| pair.map(|(key, value)| (key.to_vec(), value.to_vec()))))
+    }
+
+    fn write_index(&self, changes: &Changes) -> io::Result<()> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in changes {
+            match value {
+                Some(value) => batch.insert(key.as_slice(), value.as_slice()),
+                None => batch.remove(key.as_slice()),
+            }
+        }
+        in_sled(|| self.db.apply_batch(batch))?;
+        in_sled(|| self.db.flush())?;
+        self.db_file.sync_data()
+    }
+
+    fn segments(&self) -> io::Result<BTreeMap<u64, u64>> {
+        let mut segments = BTreeMap::new();
+        for file in fs::read_dir(self.path.join(SEGMENTS))? {
+            let file = file?;
+            let name = file.file_name();
+            let number = name.to_str().and_then(|name| name.strip_suffix(".seg"));
+            if let Some(Ok(number)) = number.map(str::parse) {
+                segments.insert(number, file.metadata()?.len());
+            }
+        }
+        Ok(segments)
+    }
+
+    fn read(&self, segment: u64, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len as usize];
+        File::open(self.segment(SEGMENTS, segment))?.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    fn append(&self, segment: u64, offset: u64, pieces: &[Bytes]) -> io::Result<()> {
+        let path = self.segment(SEGMENTS, segment);
+        let mut file = private().write(true).create(offset == 0).open(path)?;
+        if offset == 0 {
+            sync(&self.path.join(SEGMENTS))?;
+        }
+        file.seek(SeekFrom::Start(offset))?;
         let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
         let mut slices = slices.as_mut_slice();
         while slices.iter().any(|slice| !slice.is_empty()) {
@@ -149,108 +151,48 @@ impl Disk {
         }
         file.sync_data()
     }
-}
 
-impl Store for Disk {
-    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        self.index.get(key)
+    fn set_aside(&self, segment: u64) -> io::Result<()> {
+        let aside = self.segment(DAMAGED, segment);
+        make_directory(&self.path.join(DAMAGED))?;
+        let copied = fs::copy(self.segment(SEGMENTS, segment), &aside).and_then(|_| sync(&aside));
+        unless_missing(copied)?;
+        sync(&self.path.join(DAMAGED))
     }
 
-    fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_> {
-        self.index.scan(from, to)
-    }
-
-    fn segments(&self) -> io::Result<BTreeMap<u64, u64>> {
-        let mut segments = BTreeMap::new();
-        for file in fs::read_dir(self.directory.path.join(SEGMENTS))? {
-            let file = file?;
-            let name = file.file_name();
-            if let Some(Ok(number)) =
-                name.to_str().and_then(|n| n.strip_suffix(".seg")).map(str::parse)
-            {
-                segments.insert(number, file.metadata()?.len());
-            }
+    fn remove(&self, segments: &[u64]) -> io::Result<()> {
+        for segment in segments {
+            unless_missing(fs::remove_file(self.segment(SEGMENTS, *segment)))?;
         }
-        Ok(segments)
-    }
-
-    fn read(&self, segment: u64, offset: u64, len: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; len as usize];
-        File::open(self.segment(segment))?.read_exact_at(&mut bytes, offset)?;
-        Ok(bytes)
-    }
-
-    fn commit(&self, commit: &Commit) -> io::Result<()> {
-        let segments = self.directory.path.join(SEGMENTS);
-        for (segment, append) in &commit.appends {
-            self.append(*segment, append)?;
-        }
-        if commit.appends.values().any(|append| append.offset == 0) {
-            sync(&segments)?;
-        }
-        self.index.commit(&commit.values)?;
-        for segment in &commit.set_aside {
-            unless_missing(self.set_aside(*segment, commit.unlinks.contains(segment)))?;
-        }
-        for segment in &commit.unlinks {
-            unless_missing(fs::remove_file(self.segment(*segment)))?;
-        }
-        if !commit.unlinks.is_empty() {
-            // A segment that came back after a power cut would mislead `queue recover`.
-            sync(&segments)?;
-        }
-        Ok(())
+        // A segment that came back after a power cut would mislead `queue recover`.
+        sync(&self.path.join(SEGMENTS))
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let volume = rustix::fs::fstatvfs(&self.index.db_file)?;
+        let volume = rustix::fs::fstatvfs(&self.db_file)?;
         Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
     }
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-/// Others may depend on the mode of a directory such as /tmp. What the relay puts there is private
-/// in any case.
-fn is_ours_alone(path: &Path) -> io::Result<bool> {
-    const STICKY: u32 = 0o1000;
-    let expected = [LABEL, SEGMENTS, "lock", "sandbox", ".gitkeep", "lost+found"];
-    let names: Vec<_> =
-        fs::read_dir(path)?.map(|file| Ok(file?.file_name())).collect::<io::Result<_>>()?;
-    Ok(fs::metadata(path)?.permissions().mode() & STICKY == 0
-        && names.iter().all(|name| expected.iter().any(|ours| name == ours)))
-}
-
-/// Only an owner may change a mode. What another user shares with us, such as a volume that belongs
-/// to root and our group, stays as it is.
-pub(super) fn make_private(path: &Path) -> io::Result<()> {
-    let found = fs::metadata(path)?;
-    if found.uid() != rustix::process::geteuid().as_raw() {
-        return Ok(());
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
     }
-    fs::set_permissions(path, Permissions::from_mode(if found.is_dir() { 0o700 } else { 0o600 }))
 }
 
-fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.mode(0o600);
-    options
+/// sled meets damage at any read, and tells of it by an error with no errno, or by a panic.
+fn in_sled<T>(call: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
+    let why = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(sled::Error::Io(error))) if is_from_the_system(&error) => return Err(error),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "sled cannot read its files".into(),
+    };
+    Err(io::Error::other(Error::IndexLost(why)))
 }
 
-pub(super) fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-/// With its parents, each synced into the one above.
-fn make_directory(path: &Path) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    if let Some(parent) = path.parent().filter(|_| !path.is_dir()) {
-        make_directory(parent)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-        sync(parent)?;
-    }
-    Ok(())
+/// When sled passes on an error from another thread, only its text keeps the errno.
+fn is_from_the_system(error: &io::Error) -> bool {
+    error.raw_os_error().is_some() || error.to_string().contains("Os { code")
 }

@@ -29,6 +29,7 @@ tests:
       - { series: 'bird_relay_spool_min_free_bytes{instance="disk"}', values: 100x70 }
       - { series: 'bird_relay_spool_full{instance="full"}', values: 1x70 }
       - { series: 'bird_relay_cluster_redis_up{instance="alone"}', values: 0x70 }
+      - { series: 'bird_relay_cluster_absent_relays{instance="bereft"}', values: 1x70 }
       - { series: 'bird_relay_reload_failed{instance="stale"}', values: 1x70 }
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
@@ -45,6 +46,7 @@ tests:
           - { value: 1, labels: '{alertname="BirdRelayPrincipalFull",instance="greedy"}' }
           - { value: 1, labels: '{alertname="BirdRelayLinesDropped",instance="unread"}' }
           - { value: 1, labels: '{alertname="BirdRelayRedisDown",instance="alone"}' }
+          - { value: 1, labels: '{alertname="BirdRelayPeerGone",instance="bereft"}' }
           - { value: 1, labels: '{alertname="BirdRelayReloadFailed",instance="stale"}' }
       - expr: count by (alertname) (ALERTS{alertstate="firing",instance="forgotten"})
         eval_time: 65m

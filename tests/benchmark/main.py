@@ -9,6 +9,7 @@ import subprocess
 import time
 from contextlib import ExitStack
 
+import stalls
 from load import pipelined, smtp_source
 from servers import HUGE_QUOTA, Postfix, Relay, kib, wait_until
 
@@ -125,8 +126,15 @@ def idle(_options):
         row("5,000", f"{relay.mib('VmRSS'):.0f}")
 
 
+def longest_replies(options):
+    heading("Meanwhile", "It takes, seconds", "Messages sent", "Slowest message, seconds")
+    cases = itertools.chain(stalls.expiry(), stalls.backlog(options.messages))
+    for name, (seconds, messages, longest) in cases:
+        row(name, f"{seconds:.1f}", f"{messages:,}", f"{longest:.3f}")
+
+
 def main():
-    parts = {"postfix": postfix, "idle": idle, "backlog": backlog}
+    parts = {"postfix": postfix, "idle": idle, "backlog": backlog, "stalls": longest_replies}
     parser = argparse.ArgumentParser(prog="tests/benchmark/run", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seconds", type=float, default=5, help="length of a run under smtp-source")

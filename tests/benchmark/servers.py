@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -116,26 +117,43 @@ class Relay(Server):
 
     name = "bird-relay"
 
-    def __init__(self, _expected=None, quota=HUGE_QUOTA, mode="queue"):
+    def __init__(self, _expected=None, quota=HUGE_QUOTA, mode="queue", more=""):
         super().__init__()
         self.api = f"http://127.0.0.1:{free_port()}"
         sandbox = [BINARY, "sandbox", "--listen", self.api.removeprefix("http://"), "--quiet"]
         sandbox += ["--quota", quota, "--window", 2, "--remember", 10, "--remember-keys", 1000]
         api = self.enter_context(running(sandbox, stdout=subprocess.PIPE))
         api.stdout.readline()
+        self.mode, self.more = mode, more
+        self.configure()
+        self.start()
+
+    def configure(self, spool=""):
         (self.dir / "relay.toml").write_text(f"""
             [api]
             base_url = "{self.api}"
             verdict_wait = "0s"
             [spool]
             path = "spool"
+            {spool}
             [http]
             address = "127.0.0.1:0"
             [[listener]]
             address = "127.0.0.1:{self.port}"
-            on_exhausted = "{mode}"
+            on_exhausted = "{self.mode}"
+            {self.more}
         """)
-        self.start()
+
+    def reload(self, spool):
+        self.configure(spool)
+        self.process.send_signal(signal.SIGHUP)
+
+    def command(self, *words, stdout=subprocess.DEVNULL):
+        command = [BINARY, "--config", self.dir / "relay.toml", *words]
+        return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, check=True).stdout
+
+    def status(self):
+        return json.loads(self.command("status", "--json", stdout=subprocess.PIPE))
 
     def start(self):
         log = self.enter_context((self.dir / "log").open("w"))

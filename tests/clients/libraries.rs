@@ -46,3 +46,15 @@ fn mail_from_nodemailer_arrives_intact() {
 fn mail_from_phpmailer_arrives_intact() {
     assert_delivers("php", "with_phpmailer.php");
 }
+
+#[test]
+fn phpmailer_finds_the_queue_id() {
+    let scene = Scene::start("");
+    let mut found = String::new();
+    let message = scene.deliver(|| {
+        let finished = send("php", "with_phpmailer.php", &scene, Security::Plain);
+        found = finished.stdout.clone();
+        finished
+    });
+    assert_eq!(found, message.queue_id());
+}

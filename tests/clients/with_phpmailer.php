@@ -35,3 +35,4 @@ if (!$mail->send()) {
     fwrite(STDERR, $mail->ErrorInfo . "\n");
     exit(1);
 }
+echo $mail->getSMTPInstance()->getLastTransactionID();

@@ -71,7 +71,7 @@ fn the_user_that_the_manual_describes_outlasts_a_restart_and_has_all_the_rights_
     b.send(&mail).expect("451");
     reopen(&api);
     insist(&b, &mail).expect("250 2.0.0 already kept");
-    a.send(&mail).expect("250 2.0.0 queued as");
+    a.send(&mail).expect("250 2.0.0 Ok: queued as");
     assert_eq!(a.log_lines(&[ALONE]), b.log_lines(&[ALONE]));
     assert_eq!(a.log_lines(&[ALONE]), [""; 0]);
 }

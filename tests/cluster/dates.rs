@@ -38,3 +38,19 @@ fn a_receipt_that_was_published_with_no_date_matches_any() {
     }
     b.send(&dated(&alert, "20:00")).expect("250").containing(&id);
 }
+
+#[test]
+fn with_neither_date_nor_received_a_receipt_lasts_fifteen_minutes_after_the_send() {
+    let (api, redis) = (exhausted_api(), Redis::start());
+    let [a] = relays(&api, &redis, HOLD);
+    let mail = Mail::new("alert");
+    for mail in [dated(&Mail::new("dated"), "10:00"), mail] {
+        a.send(&mail).expect("452");
+    }
+    reopen(&api);
+    wait_for_receipts(&redis, "sent", 2);
+    let life = |key: &String| redis.cli(&["TTL", key]).trim().parse::<u64>().unwrap();
+    let mut lives: Vec<_> = redis.keys("*:receipt:*").iter().map(life).collect();
+    lives.sort();
+    assert!((800..=900).contains(&lives[0]) && lives[1] > 6 * 86400, "{lives:?}");
+}

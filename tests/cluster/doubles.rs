@@ -141,7 +141,7 @@ impl Pair {
     /// A relay whose drain is paused says 250, whatever the quota.
     fn accept(&self, which: usize, mail: &Mail) {
         self.relays[which].run(&["queue", "pause"]).success();
-        self.relays[which].send(mail).expect("250 2.0.0 queued as");
+        self.relays[which].send(mail).expect("250 2.0.0 Ok: queued as");
         self.relays[which].run(&["queue", "resume"]).success();
     }
 

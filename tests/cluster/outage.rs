@@ -117,7 +117,7 @@ fn a_receipt_that_was_spent_during_an_outage_is_spent_after_it() {
     redis.thaw();
     wait_for_joins(&a, 2);
     wait_for_joins(&b, 2);
-    b.send(&mail).expect("250 2.0.0 queued as");
+    b.send(&mail).expect("250 2.0.0 Ok: queued as");
     assert_eq!(settle(&api, [a, b]), ["held"; 2]);
 }
 
@@ -191,6 +191,6 @@ fn after_a_wipe_a_receipt_that_was_spent_elsewhere_absorbs_one_more_message_and_
     wait_for_receipts(&redis, "sent", 1);
     wait_for_joins(&b, 2);
     b.send(&mail).expect("250").containing(&id);
-    a.send(&mail).expect("250 2.0.0 queued as");
+    a.send(&mail).expect("250 2.0.0 Ok: queued as");
     assert_eq!(settle(&api, [a, b]), ["held"; 2]);
 }

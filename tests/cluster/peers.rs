@@ -15,6 +15,8 @@ fn a_relay_of_another_region_does_not_join_and_says_why() {
     b.wait_for_log(&[OTHER_REGION, &us.url, &eu.url]);
     assert!(b.run(&["status"]).stdout.contains("cluster.prefix"));
     assert_eq!(status(&b)["cluster"]["redis_up"], false);
+    assert!(b.run(&["check"]).failure().stdout.contains("own cluster.prefix"));
+    assert!(a.run(&["check"]).stdout.contains("Redis answers"));
     // The other region's quota is spent, and this one's is not.
     b.send(&Mail::new("eu")).expect("250");
     eu.wait_for(1);
@@ -78,4 +80,41 @@ fn relays_that_are_gone_with_mail_stay_known_also_after_a_wipe() {
     a.restart();
     redis.cli(&["HDEL", "bird-relay:relays", "b"]);
     assert_eq!(start("last").log_lines(&[GONE]), [""; 0]);
+}
+
+#[test]
+fn status_check_fails_while_a_peer_is_gone_with_mail_waiting() {
+    let (api, mut redis) = (exhausted_api(), Redis::start());
+    let start = |name| mortal_relay(&api, &redis, name, "lease = '4s'");
+    let [mut killed, mut stopped, mut empty, watcher] =
+        ["killed-one", "stopped-one", "empty-one", "watcher"].map(start);
+    for relay in [&killed, &stopped] {
+        relay.send(&Mail::new("waiting"));
+    }
+    eventually("both backlogs to be known", || {
+        let peers = status(&watcher)["cluster"]["peers"].clone();
+        peers.as_array().unwrap().iter().filter(|peer| peer["backlog"] == 1).count() == 2
+    });
+    watcher.run(&["status", "--check"]).success();
+
+    killed.kill();
+    empty.kill();
+    assert!(stopped.terminate().success());
+    let names_both = || {
+        let report = watcher.run(&["status", "--check"]);
+        let text = report.stdout + &report.stderr;
+        !report.status.success()
+            && status(&watcher)["cluster"]["peers"].as_array().unwrap().len() == 1
+            && text.contains("killed-one")
+            && text.contains("stopped-one")
+            && !text.contains("empty-one")
+    };
+    eventually("status to name both", names_both);
+    redis.restart();
+    wait_for_joins(&watcher, 2);
+    eventually("status to name both after a wipe", names_both);
+
+    killed.restart();
+    stopped.restart();
+    eventually("status to be content", || watcher.run(&["status", "--check"]).status.success());
 }

@@ -131,7 +131,7 @@ fn another_prefix_has_another_ledger_and_other_receipts() {
     let [two] = relays(&ample, &redis, &format!("prefix = 'two'\n{HOLD}"));
     let mail = Mail::new("for both");
     one.send(&mail).expect("452");
-    two.send(&mail).expect("250 2.0.0 queued as");
+    two.send(&mail).expect("250 2.0.0 Ok: queued as");
     assert_eq!(ample.subjects(), ["for both"]);
     let mut owners = BTreeMap::<String, usize>::new();
     // Replies come and go.

@@ -6,9 +6,9 @@ use rustix::process::Signal;
 
 use crate::*;
 
-const ELSEWHERE: &str = "451 4.3.0 another relay holds this message";
+const ELSEWHERE: &str = "451 4.4.0 another relay holds this message";
 const ABSORBED: &str = "250 2.0.0 already kept as";
-const NEW: &str = "250 2.0.0 queued as";
+const NEW: &str = "250 2.0.0 Ok: queued as";
 
 /// Waits until Redis knows that so many receipts are in this state.
 #[track_caller]

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod layers;
 mod mistakes;
 mod reading;
 mod reference;

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use bird_relay::bird::wire::{self, Metadata};
 use bird_relay::convert::{Converted, MailRules, convert};
 use bird_relay::mail::Envelope;
+use bird_relay::upstream::bird::wire::{self, Metadata};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

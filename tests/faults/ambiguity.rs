@@ -6,7 +6,7 @@ use crate::support::ms;
 use crate::*;
 
 /// A relay whose wall clock [`jump`] moves, while its monotonic clock is true.
-fn with_fake_clock(api: &Sandbox, toml: &str) -> Relay {
+pub fn with_fake_clock(api: &Sandbox, toml: &str) -> Relay {
     let faketime = ["faketime", "-m", "--exclude-monotonic", "-f", "+0", "env", "-u", "FAKETIME"];
     Relay::configure(&api.url, toml)
         .wrapper(&faketime)
@@ -18,7 +18,7 @@ fn with_fake_clock(api: &Sandbox, toml: &str) -> Relay {
 }
 
 /// `offset` is from the true time, such as `+3h`.
-fn jump(relay: &Relay, offset: &str) {
+pub fn jump(relay: &Relay, offset: &str) {
     std::fs::write(relay.dir().join("next"), offset).unwrap();
     std::fs::rename(relay.dir().join("next"), relay.dir().join("offset")).unwrap();
 }
@@ -98,8 +98,10 @@ fn a_key_that_may_not_read_duplicates_rather_than_loses() {
 fn a_timeout_then_401_and_429_across_restarts_keep_the_key() {
     let api = Sandbox::start("");
     api.fault(json!({"kind": "hang", "accept": true}));
-    api.fault(json!({"kind": "status", "status": 401}));
+    api.fault(json!({"kind": "status", "status": 401, "endpoint": "send"}));
     api.fault(json!({"kind": "abuse", "retry_after": 60}));
+    // After the wait for Bird to finish, a look-up would find it, and the key go untested.
+    api.set(json!({"reads_forbidden": true}));
     let mut relay = Relay::start(&api, &format!("{QUEUEING}timeout = '2s'"));
     relay.send(&Mail::new("once")).expect("250");
     for event in ["no clear answer", "the drain is paused", "throttled"] {
@@ -114,13 +116,14 @@ fn a_timeout_then_401_and_429_across_restarts_keep_the_key() {
 #[test]
 fn a_proxys_400_does_not_settle_a_lost_reply() {
     let api = Sandbox::start("");
-    api.fault(json!({"kind": "drop", "accept": true}));
+    api.fault(json!({"kind": "hang", "accept": true}));
     api.fault(json!({"kind": "not_json", "status": 400}));
-    let relay = Relay::start(&api, QUEUEING);
-    let id = relay.send(&Mail::new("once")).expect("250").queue_id();
-    relay.wait_for_log(&["no clear answer"]);
-    // Saves the wait for Bird to finish.
-    relay.run(&["queue", "retry", &id]).success();
+    let mut relay = Relay::start(&api, QUEUEING);
+    relay.send(&Mail::new("once")).expect("250");
+    eventually("the attempt", || api.counters().faults == 1);
+    // A crash loses the reply with no wait for Bird to finish.
+    relay.restart();
+    relay.wait_for_log(&["deferred", "HTTP 400"]);
     relay.wait_for_log(&["INFO sent"]);
     assert_eq!((api.counters().messages, keys(&api)), (1, 1));
 }

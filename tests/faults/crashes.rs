@@ -32,12 +32,12 @@ fn the_first_start_may_be_killed_at_any_step() {
     assert!(api.counters().messages > 10, "few starts were killed");
 }
 
-/// Kills a compaction at `call`, on the old segment or the new.
-fn kill_compaction_at(call: &str, paths: fn(&Path) -> Vec<PathBuf>) {
+/// Kills a compaction at `call`, on the old segment or the new, with so many `copies` of its entry.
+fn kill_compaction_at(call: &str, paths: fn(&Path) -> Vec<PathBuf>, copies: usize) {
     let api = Sandbox::start("");
     api.set(json!({"refused_recipients": ["stuck@example.org"]}));
     let mut relay = Relay::start(&api, QUEUEING);
-    relay.send(&Mail::new("stuck").to(&["stuck@example.org"])).expect("250");
+    relay.send(&sized("stuck", 1).to(&["stuck@example.org"])).expect("250");
     relay.wait_for_log(&["WARN failed"]);
     relay.run(&["queue", "pause"]).success();
     let mut subjects = submit(&relay, "sent", 5, 10_000);
@@ -49,13 +49,11 @@ fn kill_compaction_at(call: &str, paths: fn(&Path) -> Vec<PathBuf>) {
     inject(&mut relay, call, "signal=KILL", &paths);
     relay.spawn();
     assert_eq!(relay.wait_for_exit().code(), None);
+    assert_eq!(segments_with(&relay.spool(), "belongs to stuck").len(), copies);
     relay.set_wrapper(&[]);
     relay.restart();
-    let holds = |file: &PathBuf, text: &[u8]| {
-        std::fs::read(file).is_ok_and(|bytes| memchr::memmem::find(&bytes, text).is_some())
-    };
     eventually("sent mail to leave the disk", || {
-        !segments(&relay.spool()).iter().any(|file| holds(file, b"belongs to sent"))
+        segments_with(&relay.spool(), "belongs to sent").is_empty()
     });
     reopen(&api);
     retry_all(&relay, "failed");
@@ -65,32 +63,37 @@ fn kill_compaction_at(call: &str, paths: fn(&Path) -> Vec<PathBuf>) {
 
 #[test]
 fn a_compaction_may_be_killed_before_its_copy() {
-    kill_compaction_at(WRITES, next_segments);
+    kill_compaction_at(WRITES, next_segments, 1);
 }
 
 #[test]
-fn a_compaction_may_be_killed_between_its_copy_and_its_commit() {
-    kill_compaction_at("fdatasync", next_segments);
+fn a_compaction_may_be_killed_between_its_copy_and_its_sync() {
+    kill_compaction_at("fdatasync", next_segments, 2);
 }
 
 #[test]
 fn a_compaction_may_be_killed_after_its_commit() {
-    kill_compaction_at("unlink", segments);
+    kill_compaction_at("unlink", |spool| segments_with(spool, "belongs to stuck"), 2);
 }
 
 #[test]
-fn held_mail_that_reached_only_its_segment_is_sent_and_absorbs_the_retry() {
+fn held_mail_that_was_written_but_not_synced_is_sent_and_absorbs_the_retry() {
     let api = closed_api();
     let mut relay = Relay::start(&api, "[api]\nverdict_wait = '60s'");
     relay.send(&Mail::new("first")).expect("452");
     assert!(relay.terminate().success());
     let paths = next_segments(&relay.spool());
-    inject(&mut relay, "fdatasync", "signal=KILL", &paths);
+    inject(&mut relay, "fdatasync", "delay_enter=3s", &paths);
     let throttled = relay.log_lines(&["throttled"]).len();
     relay.restart();
     eventually("the quota to be known", || relay.log_lines(&["throttled"]).len() > throttled);
     let mail = Mail::new("unanswered");
-    relay.smtp().try_send(&mail).expect_err("no reply comes before the sync");
+    let mut smtp = relay.smtp();
+    std::thread::scope(|scope| {
+        scope.spawn(|| smtp.try_send(&mail).expect_err("no reply comes before the sync"));
+        eventually("the write", || !segments_with(&relay.spool(), "unanswered").is_empty());
+        relay.kill();
+    });
     relay.set_wrapper(&[]);
     relay.restart();
     relay.send(&mail).expect("250").containing("already kept");

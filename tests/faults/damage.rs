@@ -65,8 +65,10 @@ fn a_segment_that_is_cut_short_or_missing_fails_only_its_own_mail() {
     relay.restart();
     submit(&relay, "missing", 2, 100);
     relay.terminate();
-    let [first, second] = &segments(&relay.spool())[..] else { panic!("not two segments") };
-    edit(first, |bytes| {
+    let [first, second] =
+        ["kept", "missing"].map(|name| segments_with(&relay.spool(), name).remove(0));
+    assert_ne!(first, second);
+    edit(&first, |bytes| {
         bytes.truncate(memchr::memmem::find(bytes, b"belongs to kept 0007").unwrap());
     });
     std::fs::remove_file(second).unwrap();
@@ -98,6 +100,10 @@ fn an_index_that_falls_back_in_time_loses_nothing() {
     relay.terminate();
     std::fs::remove_dir_all(&index).unwrap();
     copy(&old, &index);
+    // The commits that it lacks went with their segment.
+    assert!(!starts(&mut relay));
+    relay.wait_for_log(&["bird-relay queue recover"]);
+    relay.run(&["queue", "recover"]).success();
     relay.restart();
     subjects.push("sent 0000".into());
     assert_eq!(relay.settle(&api), subjects);
@@ -125,7 +131,7 @@ fn damage_anywhere_in_the_index_loses_nothing() {
         copy(&whole, &spool);
         let snapshot = files(&spool.join("sled")).pop().unwrap();
         let conf = spool.join("sled/conf");
-        let db = spool.join(if round % 2 == 0 { "sled/db" } else { "sled/journal" });
+        let db = spool.join("sled/db");
         let bytes = std::fs::read(&db).unwrap();
         let used: Vec<_> = (0..bytes.len()).filter(|at| ![0, 1].contains(&bytes[*at])).collect();
         let at = used[fastrand::usize(..used.len())];

@@ -1,4 +1,4 @@
-//! A spool of format 1 stays readable, and one of a later format is left alone.
+//! A spool of every released format stays readable, and one of a later format is left alone.
 //!
 //! `spool-1` is never written again once released. A new format adds a sample of its own, which
 //! `SAMPLE=tests/faults/spool-2 cargo test --test faults todays_format` writes.
@@ -57,7 +57,7 @@ fn write_sample(sample: &Path) {
     relay.wait_for_log(&["WARN failed"]);
     api.fault(json!({"kind": "status", "status": 409, "code": "E01005"}));
     relay.wait_for_log(&["ERROR parked", &queue(&relay, &letter("parked"))]);
-    // So that some of the index is in sled, and the rest in its journal.
+    // So that some of the index is in sled, and the rest only in the log.
     assert!(relay.terminate().success());
     relay.restart();
 
@@ -178,12 +178,12 @@ fn changes(path: &Path) -> BTreeMap<PathBuf, (i64, i64)> {
 fn a_newer_format_is_refused_untouched_by_every_command() {
     let api = Sandbox::start("");
     let (relay, _) = with_waiting_mail(&api, 3);
-    let label = "format = 2\npurpose = { something = 'new' }\n";
+    let label = "format = 3\npurpose = { something = 'new' }\n";
     edit(&relay.spool().join("FORMAT"), |bytes| *bytes = label.into());
     let before = changes(&relay.spool());
     for command in ["serve", "status", "queue list", "queue pause", "queue recover --force"] {
         let refusal = relay.run(&Vec::from_iter(command.split(' '))).failure().stderr;
-        assert!(refusal.contains("it has format 2") && refusal.contains("newer"), "{refusal}");
+        assert!(refusal.contains("it has format 3") && refusal.contains("newer"), "{refusal}");
         assert_eq!(changes(&relay.spool()), before, "{command}");
     }
     assert_eq!(api.counters().sends, 0);

@@ -5,10 +5,12 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
-use bird_relay::bird::{Account, Api, Client, ReadError, Response, Search};
+use bird_relay::admin::counts::Counts;
 use bird_relay::config::{Config, Secret};
+use bird_relay::engine::Engine;
 use bird_relay::quota::Endpoint;
 use bird_relay::spool::{Directory, Disk, Purpose};
+use bird_relay::upstream::bird::{Account, Api, Bird, Client, NAME, ReadError, Response, Search};
 
 use crate::damage::with_waiting_mail;
 use crate::support::{KEY, PATIENCE, ms, user};
@@ -134,14 +136,21 @@ fn a_panic_in_one_attempt_stops_neither_the_drain_nor_that_message_for_good() {
     let account = Account { key: Secret(KEY.into()), base_url: api.url.parse().unwrap() };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let entered = runtime.enter();
-    let (config, wall) = (Arc::new(Config::default()), bird_relay::clock::system_wall_clock());
-    let relay = bird_relay::relay::Relay::open(Arc::new(disk), config, [7; 32], wall).unwrap();
+    let mut config = Config::default();
+    // After each panic the message waits for Bird to finish, which this keeps to 30 seconds.
+    config.api.timeout = support::ms(1000);
+    let (config, wall) = (Arc::new(config), bird_relay::clock::system_wall_clock());
+    let relay = Engine::open(Arc::new(disk), config.clone(), [7; 32], wall).unwrap();
+    let counts = Arc::new(parking_lot::Mutex::new(Counts::default()));
+    let counted = counts.clone();
+    relay.subscribe(move |event| counted.lock().add(event));
     let writer = relay.spawn_writer().unwrap();
-    runtime.spawn(relay.clone().keep_time(ms(100)));
-    relay.connect(Allergic(Client::new(&account, PATIENCE).unwrap()));
+    runtime.spawn(relay.clone().keep_time());
+    let allergic = Allergic(Client::new(&account, PATIENCE).unwrap());
+    relay.connect(NAME, Bird::new(allergic, account.id(&account), config)).unwrap();
     drop(entered);
     eventually("the others to be sent, and a second panic", || {
-        let counts = relay.inspect(|core, _| Ok(core.drain.counts)).unwrap();
+        let counts = counts.lock();
         counts.sent == 19 && counts.ambiguous >= 2
     });
     relay.halt("the test goes on with the binary".into());
@@ -149,5 +158,6 @@ fn a_panic_in_one_attempt_stops_neither_the_drain_nor_that_message_for_good() {
     drop((relay, runtime));
     eventually("the spool's lock to be free", || starts(&mut binary));
     binary.restart();
+    api.wait_for(20);
     assert_eq!(binary.settle(&api), subjects);
 }

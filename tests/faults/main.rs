@@ -7,9 +7,11 @@ mod support;
 mod ambiguity;
 mod crashes;
 mod damage;
+mod doubles;
 mod format;
 mod index;
 mod limits;
+mod migration;
 mod notices;
 mod outages;
 mod recover;
@@ -52,7 +54,7 @@ fn sized(subject: &str, size: usize) -> Mail {
 
 const WIDE: usize = 500;
 
-/// Makes [`WIDE`] requests, so that a few such messages fill the index's journal.
+/// Makes [`WIDE`] requests, so that a few such messages make a checkpoint due.
 fn to_many(subject: &str) -> Mail {
     let blind: Vec<_> = (0..WIDE).map(|n| format!("blind{n}@example.org")).collect();
     Mail::new(subject).envelope_to(&Vec::from_iter(blind.iter().map(String::as_str)))
@@ -79,6 +81,12 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 
 fn segments(spool: &Path) -> Vec<PathBuf> {
     files(&spool.join("segments"))
+}
+
+/// The segments that hold `text`.
+fn segments_with(spool: &Path, text: &str) -> Vec<PathBuf> {
+    let holds = |bytes: Vec<u8>| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
+    segments(spool).into_iter().filter(|file| std::fs::read(file).is_ok_and(holds)).collect()
 }
 
 #[track_caller]

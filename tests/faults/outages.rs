@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bird_relay::bird::{Api, ReadError, Response, Search};
 use bird_relay::config::Config;
+use bird_relay::engine::Engine;
+use bird_relay::queue::AccountId;
 use bird_relay::quota::{Endpoint, Report};
 use bird_relay::spool::{Directory, Disk, Purpose};
+use bird_relay::upstream::bird::{Api, Bird, NAME, ReadError, Response, Search};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -62,13 +64,15 @@ fn drain(span: Duration, fails: fn(usize, Duration) -> bool) -> (Seen, bool) {
         // So that no good message travels beside the first bad ones.
         config.api.concurrency = 1;
         let (config, wall) = (Arc::new(config), bird_relay::clock::system_wall_clock());
-        let relay = bird_relay::relay::Relay::open(Arc::new(disk), config, [7; 32], wall).unwrap();
+        let relay = Engine::open(Arc::new(disk), config.clone(), [7; 32], wall).unwrap();
         let seen = Arc::<Mutex<Seen>>::default();
         tokio::spawn(relay.clone().write(|| std::future::ready(())));
-        tokio::spawn(relay.clone().keep_time(5 * MINUTE));
-        relay.connect(Failing { fails, start: Instant::now(), seen: seen.clone() });
+        tokio::spawn(relay.clone().keep_time());
+        tokio::spawn(relay.clone().do_chores(5 * MINUTE));
+        let api = Failing { fails, start: Instant::now(), seen: seen.clone() };
+        relay.connect(NAME, Bird::new(api, AccountId::of(&[]), config)).unwrap();
         sleep(span).await;
-        let stalled = relay.inspect(|core, _| Ok(core.drain.trouble().is_some())).unwrap();
+        let stalled = relay.snapshot().unwrap().lanes[NAME].trouble.is_some();
         let mut seen = std::mem::take(&mut *seen.lock());
         seen.sent.sort();
         (seen, stalled)

@@ -85,7 +85,7 @@ fn a_recovery_that_is_killed_can_be_run_again() {
     assert_eq!(relay.settle(&api), subjects);
 }
 
-/// Damage may have taken the note of an attempt, so nothing beside it is known to be unsent.
+/// Damage may have taken the change that began an attempt, so nothing beside it is known to be unsent.
 #[test]
 fn mail_beside_damage_is_parked() {
     let api = Sandbox::start("");

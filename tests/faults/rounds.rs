@@ -49,6 +49,7 @@ struct Site {
     api: Sandbox,
     traffic: Traffic,
     spool: PathBuf,
+    paused: bool,
 }
 
 /// The files that the next start may write new entries to.
@@ -64,7 +65,7 @@ impl Site {
         api.set(json!({"refused_recipients": [STUCK]}));
         let relay = Relay::configure(&api.url, "").stopped();
         let spool = spool.unwrap_or(relay.spool());
-        Self { relay, api, traffic: Traffic::default(), spool }
+        Self { relay, api, traffic: Traffic::default(), spool, paused: false }
     }
 
     /// Batches go on and off, whether or not one is open.
@@ -116,8 +117,15 @@ impl Site {
         moment
     }
 
-    fn kill_at_work(&mut self, moment: Moment) {
+    fn start_sending(&mut self) {
         self.relay.restart();
+        if std::mem::take(&mut self.paused) {
+            self.relay.run(&["queue", "resume"]).success();
+        }
+    }
+
+    fn kill_at_work(&mut self, moment: Moment) {
+        self.start_sending();
         let clients = if moment == Moment::Draining { &[][..] } else { &[0, 0, 0, 1, 1, 2] };
         let (traffic, stop) = (&self.traffic, &AtomicBool::new(false));
         let enough = traffic.acknowledged() + fastrand::usize(1..80);
@@ -145,16 +153,16 @@ impl Site {
         assert_eq!(self.relay.wait_for_exit().code(), None, "it was not the signal that ended it");
     }
 
-    /// With no clients, only a compaction writes to a new segment, and with no quota, only a
-    /// compaction empties an old one.
+    /// With no clients and no attempts, only a compaction writes to the log or empties a segment.
     fn kill_during_compaction(&mut self) -> Moment {
         // Mail must leave first, for there to be dead space.
         self.api.clear_faults();
         self.api.set(json!({"quota": 1_000_000, "batch_quota": 1000}));
-        self.relay.restart();
+        self.start_sending();
         std::thread::sleep(ms(1500));
         self.relay.kill();
-        self.api.set(json!({"quota": 0, "batch_quota": 0}));
+        self.relay.run(&["queue", "pause"]).success();
+        self.paused = true;
         let (call, paths) = match fastrand::u8(..3) {
             0 => (WRITES, next_segments(&self.spool)),
             1 => ("fdatasync", next_segments(&self.spool)),
@@ -180,7 +188,7 @@ impl Site {
         self.configure(false);
         reopen(&self.api);
         self.api.set(json!({"batch_quota": 1000}));
-        self.relay.restart();
+        self.start_sending();
         eventually("the spool to empty", || {
             retry_all(&self.relay, "failed");
             std::thread::sleep(ms(500));

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use bird_relay::spool::frame::{Kind, MAGIC};
+
 use crate::rounds::next_segments;
 use crate::trace::{self, Call};
 use crate::*;
@@ -43,28 +45,31 @@ impl Trace {
         self.spool.join("sled/db")
     }
 
-    fn is_index(&self, file: &Path) -> bool {
-        file == self.db() || file == self.spool.join("sled/journal")
+    fn writes_to(&self, file: PathBuf) -> impl DoubleEndedIterator<Item = &Call> {
+        self.calls.iter().filter(move |call| call.writes() && call.file == file)
     }
 
-    /// Between two lines, `mark` went to a segment, which was synced, and then likewise to the index.
-    /// In the other order, a power cut could leave the index pointing at bytes that are not there.
+    /// Between two lines, `mark` went to a segment, and so did the frame that ends its commit, and
+    /// then the segment was synced. sled must not hear of it sooner: a power cut could leave the
+    /// index pointing at bytes that are not there.
     #[track_caller]
     fn assert_committed(&self, mark: &[u8], from: usize, to: usize) {
         let folder = self.spool.join("segments");
         let append = self.between(from, to, "append", |call| {
             call.writes() && call.file.starts_with(&folder) && call.holds(mark)
         });
-        let appended = self.sync(&append.file, append.ended, to).ended;
-        let indexed = self.between(appended, to, "write to the index", |call| {
-            call.writes() && self.is_index(&call.file) && call.holds(mark)
+        let changes = [&MAGIC[..], &[Kind::CHANGES.0]].concat();
+        let end = self.between(append.began - 1, to, "end of the commit", |call| {
+            call.writes() && call.file == append.file && call.holds(&changes)
         });
-        self.sync(&indexed.file, indexed.ended, to);
+        let synced = self.sync(&append.file, end.ended, to).ended;
+        let mut indexed = self.writes_to(self.db()).filter(|call| call.began > from);
+        assert!(!indexed.any(|call| call.began < synced && call.holds(mark)));
         // The segment's name is durable too, however long ago it was made.
         let created = self.between(0, to, "creation", |call| {
             call.may_create && call.target().file_name() == append.file.file_name()
         });
-        self.sync(&folder, created.ended, indexed.began);
+        self.sync(&folder, created.ended, to);
     }
 
     /// Gives the replies that promised something.
@@ -99,16 +104,16 @@ impl Trace {
         keys.len()
     }
 
-    /// A segment goes only once the index no longer points into it, and does not come back.
-    fn assert_unlinks_follow_commits(&self) -> usize {
+    /// A segment goes only once sled has been synced past its last commit, and does not come back.
+    fn assert_unlinks_follow_checkpoints(&self) -> usize {
         let folder = self.spool.join("segments");
         let is_unlink = |c: &&Call| c.name.starts_with("unlink") && c.target().starts_with(&folder);
         for unlink in self.calls.iter().filter(is_unlink) {
-            let earlier = self.calls.iter().rev().filter(|call| call.ended < unlink.began);
-            let indexes = |call: &&Call| call.writes() && self.is_index(&call.file);
-            let last = earlier.clone().find(indexes).unwrap();
+            let appended = self.writes_to(unlink.target()).next_back().unwrap();
+            let last = self.writes_to(self.db()).rfind(|call| call.ended < unlink.began).unwrap();
+            self.sync(&appended.file, appended.ended, last.began);
             self.sync(&last.file, last.ended, unlink.began);
-            let next = self.calls.iter().filter(indexes).find(|call| call.began > unlink.ended);
+            let next = self.writes_to(self.db()).find(|call| call.began > unlink.ended);
             self.sync(&folder, unlink.ended, next.map_or(usize::MAX, |next| next.began));
         }
         self.calls.iter().filter(is_unlink).count()
@@ -169,21 +174,60 @@ fn every_promise_and_every_request_follows_its_syncs() {
     trace.assert_start_up_is_durable();
     assert!(trace.assert_replies_follow_commits().len() >= 62);
     assert!(trace.assert_requests_follow_commits() >= 2);
-    assert!(trace.assert_unlinks_follow_commits() >= 1);
+    assert!(trace.assert_unlinks_follow_checkpoints() >= 1);
     assert!(api.counters().batches > 0);
 }
 
 #[test]
-fn a_promise_that_overflows_the_journal_follows_the_sync_of_sled() {
+fn a_commit_of_many_requests_is_one_sync_and_sled_follows() {
     let api = closed_api();
-    let mut relay = Relay::configure(&api.url, QUEUEING).stopped();
+    let mut relay = Relay::start(&api, QUEUEING);
+    relay.run(&["queue", "pause"]).success();
+    submit(&relay, "earlier", 1, 100);
     start_traced(&mut relay);
     for n in 0..8 {
         relay.send(&to_many(&format!("wide {n}"))).expect("250");
     }
     let trace = Trace::end(&mut relay);
     assert_eq!(trace.assert_replies_follow_commits().len(), 8);
-    trace.sync(&trace.db(), trace.ready(), usize::MAX);
+    let folder = trace.spool.join("segments");
+    let is_commit = |call: &&Call| call.name == "fdatasync" && call.file.starts_with(&folder);
+    // Saving the quota's limits may take one more.
+    assert!((8..=9).contains(&trace.calls.iter().filter(is_commit).count()));
+    let last = trace.writes_to(trace.db()).rfind(|call| call.holds(b"bird")).unwrap();
+    assert!(last.began > trace.ready());
+    trace.sync(&trace.db(), last.ended, usize::MAX);
+}
+
+/// A power cut must leave the old spool under the old label, or a whole new one under the new.
+#[test]
+fn a_migration_syncs_the_new_spool_then_its_label_and_only_then_removes_the_old() {
+    let api = closed_api();
+    let mut relay = Relay::configure(&api.url, "").stopped();
+    copy(&support::repository("tests/faults/spool-1/spool"), &relay.spool());
+    start_traced(&mut relay);
+    let trace = Trace::end(&mut relay);
+    let (work, ready) = (trace.spool.join("format-2"), trace.ready());
+    let labelled = trace.between(0, ready, "new label", |call| {
+        call.name.starts_with("rename") && call.target().ends_with("FORMAT")
+    });
+    let mut written = HashSet::new();
+    for call in trace.calls.iter().filter(|call| call.ended < labelled.began) {
+        let names = call.may_create || call.name.starts_with("mkdir");
+        if call.writes() && call.file.starts_with(&work) && call.holds(b"bird") {
+            trace.sync(&call.file, call.ended, labelled.began);
+            written.insert(&call.file);
+        } else if names && call.target().starts_with(&work) {
+            trace.sync(call.target().parent().unwrap(), call.ended, labelled.began);
+        }
+    }
+    assert!(written.len() >= 2, "no segment and index among {written:?}");
+    let old = trace.spool.join("segments");
+    let removal = trace.between(0, ready, "removal", |call| {
+        let is_old = call.file == old || call.target() == Path::new("journal");
+        call.name.starts_with("unlink") && is_old
+    });
+    trace.sync(&trace.spool, labelled.ended, removal.began);
 }
 
 /// What a killed relay wrote may be in the page cache alone, and the next one builds on it.
@@ -193,6 +237,7 @@ fn a_start_syncs_what_a_crash_left_before_it_builds_on_it() {
     let mut relay = Relay::start(&api, QUEUEING);
     submit(&relay, "left", 3, 100);
     relay.kill();
+    let last = segments(&relay.spool()).pop().unwrap();
     start_traced(&mut relay);
     let trace = Trace::end(&mut relay);
     trace.assert_start_up_is_durable();
@@ -200,13 +245,17 @@ fn a_start_syncs_what_a_crash_left_before_it_builds_on_it() {
     let first = trace.between(0, usize::MAX, "write", |c| c.writes() && c.file.starts_with(&sled));
     trace.sync(&trace.db(), 0, first.began);
     trace.sync(&trace.spool.join("segments"), 0, first.began);
+    trace.sync(&last, 0, first.began);
 }
 
 #[test]
 fn a_write_or_sync_that_fails_acknowledges_nothing_and_stops_the_relay() {
     let api = closed_api();
     let mut relay = Relay::start(&api, QUEUEING);
+    // With no attempts, the first commit after a start is the client's.
+    relay.run(&["queue", "pause"]).success();
     let kept = submit(&relay, "kept", 3, 100);
+    assert!(relay.terminate().success());
     for (call, error) in [(WRITES, "ENOSPC"), (WRITES, "EIO"), ("fdatasync", "EIO")] {
         let paths = next_segments(&relay.spool());
         inject(&mut relay, call, &format!("error={error}"), &paths);
@@ -220,5 +269,6 @@ fn a_write_or_sync_that_fails_acknowledges_nothing_and_stops_the_relay() {
     relay.set_wrapper(&[]);
     reopen(&api);
     relay.restart();
+    relay.run(&["queue", "resume"]).success();
     assert_eq!(relay.settle(&api)[..3], kept);
 }

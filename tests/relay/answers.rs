@@ -158,10 +158,10 @@ fn a_paused_drain_resumes_by_itself_and_a_lost_reply_keeps_its_key() {
     let api = Sandbox::start("");
     api.fault(json!({"kind": "drop", "accept": true}));
     api.fault(json!({"kind": "status", "status": 401}));
-    let relay = Relay::start(&api, AWAIT_VERDICT);
+    // Only the key can show that Bird has it, and Bird's time to finish is the life of its lock.
+    api.set(json!({"reads_forbidden": true}));
+    let relay = Relay::start(&api, "[api]\ntimeout = '30s'");
     let id = relay.send(&Mail::new("sticky")).expect("250").queue_id();
-    // Saves the wait for Bird to finish.
-    relay.run(&["queue", "retry", &id]).success();
     assert_sent_once_under_one_key(&api, &relay, &id);
     assert_eq!(statuses(&api), [0, 401, 202]);
 }
@@ -191,6 +191,35 @@ fn a_header_that_bird_refuses_is_dropped_and_the_mail_sent_under_a_new_key() {
     assert_eq!((message.header("X-Odd"), message.header("X-Fine")), (None, Some("2")));
     assert_eq!((statuses(&api), distinct_keys(&api)), (vec![422, 202], 2));
     relay.wait_for_log(&[&id, "X-Odd"]);
+}
+
+#[test]
+fn a_refusal_has_the_status_code_of_its_cause_and_its_retry_the_same() {
+    let fault = |status, param| json!({"kind": "status", "status": status, "param": param});
+    let causes = [
+        (json!({"kind": "status", "status": 422, "code": "E04006"}), "554 5.1.8 "),
+        (fault(422, "from"), "554 5.1.7 "),
+        (json!({"kind": "status", "status": 422, "code": "E04011", "param": "to"}), "554 5.1.2 "),
+        (fault(422, "to[0]"), "554 5.1.3 "),
+        (fault(413, "html"), "554 5.3.4 "),
+        (fault(422, "subject"), "554 5.6.0 "),
+    ];
+    side_by_side(&causes, |(fault, reply)| {
+        let api = Sandbox::start("");
+        let relay = Relay::start(&api, AWAIT_VERDICT);
+        api.fault(fault.clone());
+        relay.send(&Mail::new("at once")).expect(reply);
+
+        api.set(json!({"quota": 0, "window": 1}));
+        let held = Mail::new("held");
+        let id = relay.send(&held).expect("452").queue_id();
+        relay.run(&["queue", "pause"]).success();
+        reopen(&api);
+        api.fault(fault.clone());
+        relay.run(&["queue", "resume"]).success();
+        relay.wait_for_log(&[&id, "failed"]);
+        relay.send(&held).expect(reply);
+    });
 }
 
 #[test]

@@ -88,6 +88,18 @@ fn the_wait_grows_and_a_flush_or_sighup_ends_it() {
 }
 
 #[test]
+fn mail_that_waits_for_a_wrong_pool_goes_once_the_configuration_is_mended() {
+    let api = api_without_the_pool("");
+    let config = |pool| format!("{AWAIT_VERDICT}[[listener]]\nsend.ip_pool_id = '{pool}'");
+    let mut relay = Relay::start(&api, &config(POOL));
+    relay.send(&Mail::new("kept")).expect("250").containing("will be sent later");
+    relay.reconfigure(&config("ipp_shared"));
+    relay.hang_up();
+    assert_eq!(api.wait_for_subject("kept").request["ip_pool_id"], "ipp_shared");
+    assert_eq!(relay.settle(&api), ["kept"]);
+}
+
+#[test]
 fn thousands_that_wait_leave_the_quota_and_the_batches_to_other_mail() {
     let api = api_without_the_pool("--window 1");
     let mut relay = Relay::start(&api, &format!("{NO_VERDICT}{}", two_listeners("queue")));

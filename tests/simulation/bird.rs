@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bird_relay::bird::{Api, ReadError, Response, Search};
 use bird_relay::quota::{Endpoint, Report};
+use bird_relay::upstream::bird::{Api, ReadError, Response, Search};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};

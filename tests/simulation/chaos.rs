@@ -138,13 +138,8 @@ async fn trouble_relay(site: Arc<Site>, span: Duration, clock_jumps: bool, mut r
             }
             2 => {
                 for paused in [true, false] {
-                    let steer = |core: &mut bird_relay::relay::Core,
-                                 now: bird_relay::clock::Stamp| {
-                        core.spool.set_paused(paused);
-                        core.drain.flush(now.running);
-                        Ok(())
-                    };
-                    relay.synced(relay.change(steer).unwrap().1).await.unwrap();
+                    relay.set_paused(paused).and_then(|()| relay.flush()).unwrap();
+                    relay.sync().await.unwrap();
                     sleep(any_span(&mut rng, HOUR)).await;
                 }
                 continue;

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bird_relay::admission::{self, Verdict};
+use bird_relay::admission::{Admission, Verdict};
 use bird_relay::config::{Config, OnExhausted};
 use bird_relay::convert::convert;
 use bird_relay::mail::Envelope;
-use bird_relay::spool::NewMessage;
+use bird_relay::mail::Origin;
+use bird_relay::queue::NewMessage;
+use bird_relay::upstream::bird;
 use tokio::time::sleep;
 
 use crate::bird::{REFUSED_DOMAIN, REFUSED_HEADER, REFUSED_RECIPIENT};
@@ -89,7 +91,9 @@ impl Mail {
         let mut data = format!("From: {from}\r\nTo: {to}\r\nSubject: {subject}\r\n");
         let name = subject.replace(' ', "-");
         data += &match self.identity {
-            Identity::MessageId => format!("Message-ID: <{name}@verified.org>\r\n"),
+            Identity::MessageId => {
+                format!("Message-ID: <{name}@verified.org>\r\nDate: 2 Mar 2026 10:00:00 +0000\r\n")
+            }
             Identity::Key => format!("X-Bird-Idempotency-Key: {name}\r\n"),
             Identity::None => String::new(),
         };
@@ -100,7 +104,7 @@ impl Mail {
         let envelope =
             Envelope { mail_from: from.clone(), rcpt_to: self.recipients().cloned().collect() };
         let converted = convert(&envelope, data.as_bytes(), &config.rules(None, None)).unwrap();
-        admission::prepare(converted, envelope.mail_from, None)
+        bird::prepare(converted, envelope.mail_from, Origin::default())
     }
 }
 
@@ -118,7 +122,7 @@ pub struct Try {
 pub async fn submit(site: &Site, mail: &Mail, mode: OnExhausted) -> Option<Try> {
     let (relay, at) = (site.relay()?, site.bird.now());
     let message = mail.prepare(&relay.config.load());
-    let verdict = relay.submit(message, mode, &[]).await.ok();
+    let verdict = relay.submit(message, Admission { mode, ..Admission::default() }).await.ok();
     Some(Try { at, heard: verdict.is_some(), verdict })
 }
 

@@ -1,9 +1,10 @@
-//! A disk in memory, on which the power can fail at any point of a commit.
+//! A disk in memory, on which the power can fail at any point of a write.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use bird_relay::spool::{Commit, Pairs, Store};
+use bird_relay::spool::{Changes, Pairs, Store};
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 #[derive(Default)]
@@ -17,9 +18,32 @@ struct Contents {
 }
 
 impl Disk {
-    /// The next commit stops somewhere on its way. `None` restores the power.
+    /// One of the next writes stops somewhere on its way. `None` restores the power.
     pub fn cut_power(&self, rng: Option<fastrand::Rng>) {
         self.0.lock().cut = rng;
+    }
+
+    pub fn lose_index(&self) {
+        self.0.lock().values.clear();
+    }
+
+    /// `write` gets the dice if the power fails during it.
+    fn write(
+        &self,
+        write: impl FnOnce(&mut Contents, Option<&mut fastrand::Rng>),
+    ) -> io::Result<()> {
+        let contents = &mut *self.0.lock();
+        let Some(mut rng) = contents.cut.take() else {
+            write(contents, None);
+            return Ok(());
+        };
+        // So that the steps of a checkpoint or a cleaning meet it too, and not only commits.
+        let fails = rng.u8(..3) > 0;
+        if !fails || rng.u8(..4) > 0 {
+            write(contents, fails.then_some(&mut rng));
+        }
+        contents.cut = Some(rng);
+        if fails { Err(io::Error::other("the power failed")) } else { Ok(()) }
     }
 }
 
@@ -49,40 +73,48 @@ impl Store for Disk {
         Ok(bytes.ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
     }
 
-    fn commit(&self, commit: &Commit) -> io::Result<()> {
-        let Contents { values, segments, cut } = &mut *self.0.lock();
-        let stage = cut.as_mut().map(|rng| rng.u8(..3));
-        let power_cut = || Err(io::Error::other("the power failed"));
-        for (number, append) in &commit.appends {
-            let segment = segments.entry(*number).or_default();
-            assert_eq!(segment.len() as u64, append.offset, "segment {number} is append-only");
-            let bytes = append.pieces.concat();
-            let torn = stage == Some(0) && cut.as_mut().is_some_and(|rng| rng.bool());
-            match cut.as_mut().filter(|_| torn) {
-                Some(rng) => {
-                    segment.extend(&bytes[..rng.usize(..=bytes.len())]);
-                    return power_cut();
-                }
-                None => segment.extend(bytes),
+    fn write_index(&self, changes: &Changes) -> io::Result<()> {
+        self.write(|contents, _| {
+            for (key, value) in changes {
+                match value {
+                    Some(value) => {
+                        assert!(value.len() <= 4096, "sled would not sync this value");
+                        contents.values.insert(key.clone(), value.clone())
+                    }
+                    None => contents.values.remove(key),
+                };
             }
-        }
-        if matches!(stage, Some(0 | 1)) {
-            return power_cut();
-        }
-        for (key, value) in &commit.values {
-            match value {
-                Some(value) => {
-                    assert!(value.len() <= 4096, "sled would not sync this value");
-                    values.insert(key.clone(), value.clone())
+        })
+    }
+
+    fn append(&self, number: u64, offset: u64, pieces: &[Bytes]) -> io::Result<()> {
+        self.write(|contents, cut| {
+            let (segment, mut bytes) =
+                (contents.segments.entry(number).or_default(), pieces.concat());
+            assert_eq!(segment.len() as u64, offset, "segment {number} is append-only");
+            if let Some(rng) = cut {
+                // It stops short, or some of its sectors never arrive.
+                let at = rng.usize(..bytes.len());
+                let end = (at + 512).min(bytes.len());
+                match rng.u8(..3) {
+                    0 => bytes.truncate(at),
+                    1 => bytes[at..end].fill(0),
+                    _ => {}
                 }
-                None => values.remove(key),
-            };
-        }
-        if stage.is_some() {
-            return power_cut();
-        }
-        segments.retain(|number, _| !commit.unlinks.contains(number));
-        Ok(())
+            }
+            segment.extend(bytes);
+        })
+    }
+
+    fn set_aside(&self, segment: u64) -> io::Result<()> {
+        panic!("nothing damages segment {segment}")
+    }
+
+    fn remove(&self, segments: &[u64]) -> io::Result<()> {
+        self.write(|contents, cut| {
+            let count = cut.map_or(segments.len(), |rng| rng.usize(..=segments.len()));
+            contents.segments.retain(|number, _| !segments[..count].contains(number));
+        })
     }
 
     fn free_bytes(&self) -> io::Result<u64> {

@@ -14,7 +14,9 @@ mod limiter;
 mod pacing;
 mod poison_messages;
 mod promises;
+mod recovery;
 mod site;
+mod states;
 mod twins;
 
 use std::time::Duration;

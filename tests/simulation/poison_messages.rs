@@ -17,7 +17,7 @@ use crate::site::Site;
 use crate::{HOUR, MINUTE, in_virtual_time};
 
 const POISONED: &str = "poison@mail.org";
-const ANY_BATCH: &str = r#"{"messages""#;
+pub const ANY_BATCH: &str = r#"{"messages""#;
 
 /// `count` messages of one flow, of which those at `poisoned` are to [`POISONED`].
 async fn site(
@@ -32,7 +32,7 @@ async fn site(
 }
 
 /// How many messages Bird has, none of them twice.
-fn arrived(site: &Site) -> usize {
+pub fn arrived(site: &Site) -> usize {
     let deliveries = &site.bird.state().deliveries;
     let subjects: BTreeSet<_> = deliveries.iter().map(|d| d.request["subject"].as_str()).collect();
     assert_eq!(subjects.len(), deliveries.len());
@@ -181,9 +181,8 @@ fn one_member_in_birds_list_does_not_vouch_for_its_batch() {
         sleep(20 * MINUTE).await;
         // As after the index has fallen back to before this one was sent.
         let (first, subject, to) = site.spooled().remove(0);
-        assert!(first.batched);
-        let request =
-            json!({"metadata": first.metadata(), "subject": subject, "to": [{"email": to[0]}]});
+        assert!(first.batch().is_some());
+        let request = json!({"metadata": {"queue_id": first.message.to_string(), "part": first.part}, "subject": subject, "to": [{"email": to[0]}]});
         let earlier = Delivery { at: site.bird.now(), key: "lost".into(), batched: false, request };
         site.bird.state().deliveries.push(earlier);
         site.kill();

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bird_relay::admission::Verdict;
-use bird_relay::spool::{Cause, Record, Store};
+use bird_relay::engine::{Action, Effect};
+use bird_relay::queue::{Cause, Request};
+use bird_relay::spool::Store;
 use tokio::time::sleep;
 
 use crate::bird::{Delivery, addresses};
@@ -74,9 +76,9 @@ fn check_after_drain(story: &Story) {
     for (mail, clients) in &story.mails {
         let due = Due::of(mail, clients, story.clock_jumped);
         for recipient in mail.recipients() {
-            let failed: Vec<&Record> = (spooled.iter())
+            let failed: Vec<&Request> = (spooled.iter())
                 .filter(|(_, subject, to)| *subject == mail.subject && to.contains(recipient))
-                .map(|(record, ..)| record)
+                .map(|(request, ..)| request)
                 .collect();
             let copies = received.get(&(mail.subject.clone(), recipient.clone()));
             let copies = copies.map_or(&[][..], Vec::as_slice);
@@ -86,18 +88,19 @@ fn check_after_drain(story: &Story) {
                 let again = copies[index + 1..].iter().any(|(other, _)| other == id);
                 assert!(!again || state.unknowable.contains(key), "sent twice to {}", case());
             }
-            for record in &failed {
-                let failure = record.failure.unwrap();
+            for request in &failed {
+                let failure = request.failure().unwrap();
                 let justified = match failure.cause {
-                    Cause::Refused | Cause::RecipientRefused => mail.is_refused_for(recipient),
-                    Cause::Expired => failure.at.running.since(record.queued) >= expire_after,
+                    Cause::Refused(_) => mail.is_refused_for(recipient),
+                    Cause::Expired => failure.at.running.since(request.queued) >= expire_after,
                     Cause::Parked => failure.at.running.since(Default::default()) >= expire_after,
                     Cause::Damaged => false,
                 };
                 assert!(justified, "failed for no reason for {}", case());
             }
             let ids: BTreeSet<String> = copies.iter().map(|(id, _)| id.clone()).collect();
-            let lapsed = failed.iter().filter(|r| ids.contains(&format!("\"{}\"", r.id))).count();
+            let lapsed =
+                failed.iter().filter(|r| ids.contains(&format!("\"{}\"", r.message))).count();
             let at_least = match mail.is_refused_for(recipient) {
                 true => due.at_least.min(1),
                 false => due.at_least,
@@ -106,7 +109,7 @@ fn check_after_drain(story: &Story) {
             assert!(ids.len() <= due.at_most + lapsed, "kept twice for {}", case());
         }
         for this in clients.iter().flatten() {
-            let refused = matches!(this.verdict, Some(Verdict::Refused(_)));
+            let refused = matches!(this.verdict, Some(Verdict::Refused(..)));
             assert!(
                 !refused || mail.recipients().all(|to| mail.is_refused_for(to)),
                 "554 for {mail:?}"
@@ -122,21 +125,28 @@ async fn check_retry(story: &Story) {
     site.config.lock().spool.expire_after = 1000 * HOUR;
     site.restart();
     let failed = site.spooled();
-    let retried = site.relay().unwrap().change(|core, now| {
-        failed.iter().try_for_each(|(record, ..)| core.spool.retry(record, now))
-    });
-    retried.unwrap();
+    let requests = Vec::from_iter(failed.iter().map(|(request, ..)| request.clone()));
+    let retried = site.relay().unwrap().change(Action::Retry, &requests, |_| true).unwrap();
+    assert!(retried.iter().all(|effect| matches!(effect, Effect::Done(_))));
     site.drained(24 * HOUR).await;
     let received = received(story);
-    for (record, subject, recipients) in failed {
+    for (request, subject, recipients) in failed {
         for recipient in recipients {
             let copies = &received[&(subject.clone(), recipient)];
-            assert!(copies.iter().any(|(id, _)| id.contains(&record.id.to_string())), "{record:?}");
+            assert!(
+                copies.iter().any(|(id, _)| id.contains(&request.message.to_string())),
+                "{request:?}"
+            );
         }
     }
     sleep(20 * MINUTE).await;
     assert_eq!(site.spooled(), []);
-    assert_eq!(site.disk.segments().unwrap(), BTreeMap::new());
+    // Receipts that lapse still make a small commit now and then.
+    let deadline = site.bird.now() + HOUR;
+    while !site.disk.segments().unwrap().is_empty() {
+        assert!(site.bird.now() < deadline, "segments are left: {:?}", site.disk.segments());
+        sleep(MINUTE).await;
+    }
 }
 
 /// Gives all that Bird delivered.

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use bird_relay::config::Config;
-use bird_relay::relay::Relay;
-use bird_relay::spool::{Key, Record};
+use bird_relay::engine::Engine;
+use bird_relay::queue::{AccountId, Request, RequestId};
+use bird_relay::upstream::bird;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -21,7 +22,7 @@ pub struct Site {
     pub config: Mutex<Config>,
     /// How far the relay's wall clock is ahead, in milliseconds.
     pub skew: Arc<AtomicI64>,
-    relay: Mutex<Option<Arc<Relay<Bird>>>>,
+    relay: Mutex<Option<Arc<Engine>>>,
     rng: Mutex<fastrand::Rng>,
 }
 
@@ -40,7 +41,7 @@ impl Site {
     }
 
     /// `None` while it is down.
-    pub fn relay(&self) -> Option<Arc<Relay<Bird>>> {
+    pub fn relay(&self) -> Option<Arc<Engine>> {
         self.relay.lock().clone()
     }
 
@@ -63,40 +64,38 @@ impl Site {
                 .saturating_add_signed(skew.load(Ordering::SeqCst))
         });
         let config = Arc::new(self.config.lock().clone());
-        let relay = Relay::open(self.disk.clone(), config, seed, wall).unwrap();
+        let relay = Engine::open(self.disk.clone(), config.clone(), seed, wall).unwrap();
+        relay.subscribe(bird_relay::report::log::write);
         let rng = Mutex::new(rng);
         let syncing = move || sleep(any_span(&mut rng.lock(), Duration::from_millis(50)));
         tokio::spawn(relay.clone().write(syncing));
-        tokio::spawn(relay.clone().keep_time(5 * MINUTE));
-        relay.connect(self.bird.clone());
+        tokio::spawn(relay.clone().keep_time());
+        tokio::spawn(relay.clone().do_chores(5 * MINUTE));
+        let upstream = bird::Bird::new(self.bird.clone(), AccountId::of(&[]), config);
+        relay.connect(bird::NAME, upstream).unwrap();
         *self.relay.lock() = Some(relay);
     }
 
-    /// The requests that are waiting or have failed, each with its subject and recipients.
-    pub fn spooled(&self) -> Vec<(Record, String, Vec<String>)> {
-        let list = self.relay().unwrap().inspect(|core, _| {
-            let describe = |record: Record| {
-                let manifest = core.spool.manifest(&record).unwrap();
-                let recipients = record.recipients(&manifest);
-                let emails = recipients.iter().map(|r| r.mailbox.email.clone()).collect();
-                (record, manifest.subject, emails)
-            };
-            Ok(core
-                .spool
-                .records_from(Key::default(), usize::MAX)?
-                .into_iter()
-                .map(describe)
-                .collect())
-        });
-        list.unwrap()
+    /// The committed requests that are waiting or have failed, each with its subject and recipients.
+    pub fn spooled(&self) -> Vec<(Request, String, Vec<String>)> {
+        let reader = self.relay().unwrap().reader.clone();
+        let describe = |request: Request| {
+            let manifest = reader.manifest(&request).unwrap();
+            let recipients = manifest.recipients_of(&request);
+            let emails = recipients.iter().map(|r| r.mailbox.email.clone()).collect();
+            (request, manifest.summary.subject, emails)
+        };
+        let all = reader.requests(RequestId::ALL, usize::MAX);
+        all.unwrap().into_iter().map(describe).collect()
     }
 
     /// Returns once nothing is waiting, which must be within `patience`.
     pub async fn drained(&self, patience: Duration) {
         let (relay, deadline) = (self.relay().unwrap(), self.bird.now() + patience);
-        while relay.inspect(|core, _| Ok(core.spool.tally().pending())).unwrap() > 0 {
+        while relay.snapshot().unwrap().tally.pending() > 0 {
             assert!(self.bird.now() < deadline, "still waiting: {:#?}", self.spooled().first());
             sleep(MINUTE).await;
         }
+        relay.sync().await.unwrap();
     }
 }

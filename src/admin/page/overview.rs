@@ -25,7 +25,7 @@ pub async fn show(State(http): State<Arc<HttpState>>, RawQuery(query): RawQuery)
 
 fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
     let status = http.control.status()?;
-    let [pending, stuck] = preview(&http.control.relay, ROWS)?;
+    let [pending, stuck] = preview(&http.control.engine, ROWS)?;
     let mut trend = http.trend.lock().clone();
     trend.note(&status);
     let (queue, activity) = (&status.queue, status.activity());

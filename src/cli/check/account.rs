@@ -2,9 +2,9 @@
 
 use super::findings::{GIVE_ACCESS, Report};
 use crate::admin::format::counted;
-use crate::bird::{Account, Client, Domain, ReadError};
 use crate::cli::permission;
 use crate::config::Config;
+use crate::upstream::bird::{Account, Client, Domain, ReadError};
 
 pub async fn check(config: &Config, offline: bool, report: &mut Report) {
     const GIVE_KEY: &str =
@@ -19,7 +19,7 @@ pub async fn check(config: &Config, offline: bool, report: &mut Report) {
         Err(error) => report.fail("key", error, GIVE_KEY),
     }
     let Some(cluster) = config.cluster.as_ref().filter(|_| !offline) else { return };
-    match crate::cluster::check(cluster).await {
+    match crate::cluster::check(cluster, config).await {
         Ok(()) => report.ok("cluster", "Redis answers and runs scripts"),
         Err(error) => report.fail(
             "cluster",

@@ -102,15 +102,7 @@ fn spool(config: &Config, path: &Path, purpose: Purpose, report: &mut Report) {
         return report.fail(SUBJECT, message, advice);
     }
     let exists = match Directory::inspect(path, purpose) {
-        Ok(false)
-            if fs::read_dir(path.join("segments")).is_ok_and(|mut all| all.next().is_some()) =>
-        {
-            Err(crate::spool::Error::Unlabelled)
-        }
-        found => found,
-    };
-    let exists = match exists {
-        Ok(exists) => exists,
+        Ok(format) => format.is_some(),
         Err(error) => {
             let advice = "Put that right, or set spool.path to another directory.";
             return report.fail(SUBJECT, format_args!("{shown}: {error}"), advice);

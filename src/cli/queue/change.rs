@@ -13,7 +13,7 @@ use crate::admin::format::{counted, figure};
 use crate::admin::queue::{Action, Changed};
 use crate::admin::status::{Pause, Status};
 use crate::cli::output::{Exit, Out, remark};
-use crate::spool::QueueId;
+use crate::queue::QueueId;
 
 const CONDITIONS: [&str; 6] = ["ids", "state", "from", "to", "older_than", "newer_than"];
 

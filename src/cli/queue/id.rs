@@ -1,6 +1,6 @@
 //! Reads a queue id as an operator types or pastes it.
 
-use crate::spool::QueueId;
+use crate::queue::QueueId;
 
 pub fn parse(text: &str) -> Result<QueueId, &'static str> {
     if text.eq_ignore_ascii_case("all") {

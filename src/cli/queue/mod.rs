@@ -17,7 +17,7 @@ use crate::admin::control::ControlRequest;
 use crate::admin::filter::Filter;
 use crate::admin::queue::Action;
 use crate::cli::global::Global;
-use crate::spool::QueueId;
+use crate::queue::QueueId;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,7 +2,6 @@
 
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Context;
 
@@ -11,8 +10,10 @@ use crate::cli::global::Global;
 use crate::cli::output::{Exit, Out, Progress, remark};
 use crate::cli::target::{SpoolChoice, Target, cannot_open};
 use crate::clock::system_wall_clock;
+use crate::migrate::{self, Source};
+use crate::queue::{Recovered, recover};
 use crate::server;
-use crate::spool::{self, Directory, Disk, Recovered};
+use crate::spool::{self, Directory, Disk, FORMAT};
 
 pub fn run(global: &Global, spool: &SpoolChoice, force: bool) -> anyhow::Result<ExitCode> {
     let target = Target::find(global, spool)?;
@@ -26,15 +27,23 @@ pub fn run(global: &Global, spool: &SpoolChoice, force: bool) -> anyhow::Result<
         return Ok(Exit::NotNow.into());
     }
     let wall = system_wall_clock()();
-    let directory =
+    let mut directory =
         Directory::lock(&target.path, target.purpose).with_context(|| cannot_open(&target.path))?;
+    // A migration that was cut short may have yet to put the index in its place.
+    let is_current = directory.format == FORMAT;
+    if is_current {
+        migrate::run(&mut directory, Source::Index, wall)?;
+    }
     let aside = directory.set_index_aside(wall).context("cannot move the old index aside")?;
     let mut progress = Progress::new();
-    let advance = move |_, segments| progress.advance("reading segments", 1, segments as u64);
-    let seed = server::random_seed()?;
-    let found = Disk::open(directory)
-        .and_then(|disk| spool::recover(Arc::new(disk), seed, wall, advance))
-        .context("the index is not rebuilt; it is safe to run this again")?;
+    let advance = move |steps| progress.advance("reading segments", 1, steps as u64);
+    let found = match is_current {
+        true => {
+            Disk::open(directory).map_err(Into::into).and_then(|disk| recover(&disk, wall, advance))
+        }
+        false => migrate::run(&mut directory, Source::Segments, wall),
+    };
+    let found = found.context("the index is not rebuilt; it is safe to run this again")?;
 
     let mut out = Out::new();
     if global.json {

@@ -10,7 +10,7 @@ use crate::admin::status::Status;
 use crate::cli::control_client::ControlClient;
 use crate::cli::global::Global;
 use crate::cli::output::{Out, Progress};
-use crate::spool::QueueId;
+use crate::queue::QueueId;
 
 pub struct Session<'a> {
     pub client: ControlClient,

@@ -13,7 +13,7 @@ use crate::admin::filter::Filter;
 use crate::admin::format::{counted, span};
 use crate::admin::status::Status;
 use crate::cli::output::{Exit, Out, remark};
-use crate::spool::QueueId;
+use crate::queue::QueueId;
 
 pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
     let id = super::id::parse(name).ok();

@@ -1,0 +1,40 @@
+//! Counts the engine's events since the start, for the metrics.
+
+use std::collections::BTreeMap;
+
+use crate::queue::{Deferral, Ending, Event};
+use crate::quota::Endpoint;
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// Submissions, by the name of their verdict.
+    pub verdicts: BTreeMap<&'static str, u64>,
+    /// Requests, whether they went singly or in a batch.
+    pub sent: u64,
+    pub failed: u64,
+    /// Calls to an upstream, whatever they carried.
+    pub sends: u64,
+    pub batches: u64,
+    pub throttled: u64,
+    pub ambiguous: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, event: &Event) {
+        match event {
+            Event::Answered(verdict) => *self.verdicts.entry(verdict).or_default() += 1,
+            Event::Ended { ending: Ending::Sent(_), .. } => self.sent += 1,
+            Event::Failed(_) => self.failed += 1,
+            Event::Called(Endpoint::Send) => self.sends += 1,
+            Event::Called(Endpoint::Batch) => self.batches += 1,
+            Event::Deferred { why, .. } => match why {
+                Deferral::Throttled
+                | Deferral::Postponed { capped: true, .. }
+                | Deferral::BatchSplit { capped: true } => self.throttled += 1,
+                Deferral::Ambiguous | Deferral::BatchBrokenUp => self.ambiguous += 1,
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The verdict at the end of DATA.
+
+use std::collections::BTreeMap;
+
+use super::receipts::{Claim, Matches, take_matches};
+use super::room::{below_floor, over_limit};
+use super::verdict::Verdict;
+use crate::clock::Moment;
+use crate::config::{self, OnExhausted};
+use crate::mail::Refusal;
+use crate::queue::{NewMessage, Queue};
+use crate::scheduler::Scheduler;
+
+pub(super) const IN_TURN: &str = "it will be sent as the quota allows";
+
+/// What bears on one submission, besides the message.
+#[derive(Clone, Debug, Default)]
+pub struct Admission {
+    pub mode: OnExhausted,
+    /// In a cluster, one for each recipient.
+    pub claims: Vec<Claim>,
+    /// A peer may have a copy, so this one is not sent before the cluster releases it, or this time.
+    pub withhold_until: Option<Moment>,
+}
+
+/// `room` is the spool's limits and its disk's free bytes. Also gives whether the message is next to
+/// leave, so that its upstream's answer is worth waiting for.
+pub fn decide(
+    mut message: NewMessage,
+    given: &Admission,
+    (limits, free_bytes): (&config::Spool, u64),
+    queue: &mut Queue,
+    scheduler: &mut Scheduler,
+) -> (Verdict, bool) {
+    let Matches { receipts, kept_as, refusals } = take_matches(queue, &mut message, &given.claims);
+    let (is_all_known, size) = (message.recipients().next().is_none(), message.size());
+    let refusal = refusals.iter().min_by_key(|(_, why)| why.recipient_only);
+    let refusal = refusal.map(|(name, why)| (scheduler.lane(name).title().to_owned(), why.clone()));
+    let full = below_floor(limits, free_bytes, size)
+        .or_else(|| over_limit(limits, queue.tally(), message.summary.principal(), size));
+    let (mut verdict, is_next) = match (refusal.clone(), kept_as, full) {
+        (Some((title, why)), ..) if !why.recipient_only || (is_all_known && kept_as.is_none()) => {
+            (Verdict::Refused(title, why), false)
+        }
+        (_, Some(id), _) if is_all_known => (Verdict::Absorbed { id, remark: None }, false),
+        (.., Some(reason)) => (Verdict::Full(reason), false),
+        _ => admit(message, given, queue, scheduler),
+    };
+    if let Verdict::Accepted { remark, .. } | Verdict::Absorbed { remark, .. } = &mut verdict {
+        if let Some((title, Refusal { reason, .. })) = refusal {
+            *remark =
+                Some(format!("{title} refused {} of the recipients: {reason}", refusals.len()));
+        }
+        receipts.into_iter().for_each(|(key, receipt)| queue.spend_receipt(key, receipt));
+    }
+    // Receipts are spent only together with a 250, so one that spent any cannot be taken back.
+    (verdict, is_next && kept_as.is_none())
+}
+
+fn admit(
+    message: NewMessage,
+    given: &Admission,
+    queue: &mut Queue,
+    scheduler: &mut Scheduler,
+) -> (Verdict, bool) {
+    let (now, flow) = (queue.now.running, message.summary.flow());
+    // One DATA gets one reply, so the worst of its upstreams decides.
+    let (mut rooms, mut stalled, mut exhausted) = (BTreeMap::new(), None, None);
+    for payload in message.payloads.iter().filter(|payload| !payload.recipients.is_empty()) {
+        let lane = scheduler.lane(&payload.upstream);
+        let mut room = lane.room_for(flow, now);
+        if let Some(reason) = lane.stalled(queue) {
+            (stalled, room) = (Some(reason), 0);
+        } else if room == 0 {
+            exhausted = exhausted.max(Some(lane.quota.ledger.hint(now)));
+        }
+        rooms.insert(payload.upstream.clone(), room);
+    }
+    let remark = match (stalled, exhausted, given.mode == OnExhausted::Refuse) {
+        (Some(reason), _, true) => return (Verdict::Stalled(reason), false),
+        (_, Some(retry_after), true) => return (Verdict::Deferred { retry_after }, false),
+        (Some(reason), ..) => Some(format!("it will be sent later: {reason}")),
+        (None, ..) => exhausted.map(|_| IN_TURN.into()),
+    };
+    let held = exhausted.filter(|_| given.mode == OnExhausted::Hold);
+    let (id, mut is_next) = (queue.keep(message, held.is_some()), true);
+    for (name, room) in rooms {
+        let own = Vec::from_iter(queue.requests_of(id.serial()).filter(|it| it.upstream == name));
+        is_next &= scheduler.lane(&name).add(&own, room, given.withhold_until);
+    }
+    match held {
+        Some(retry_after) => (Verdict::Held { id, retry_after }, false),
+        None => (Verdict::Accepted { id, remark }, is_next),
+    }
+}

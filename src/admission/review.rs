@@ -1,0 +1,64 @@
+//! Takes back the 250 that a message was about to get, if its upstream's first answer calls for that
+//! and nothing of the message can have been sent.
+
+use super::decide::IN_TURN;
+use super::verdict::Verdict;
+use crate::config::OnExhausted::{self, Hold, Refuse};
+use crate::queue::{Ending, Queue, QueueId, Request};
+use crate::scheduler::FirstResult::{self, Capped, Throttled};
+use crate::scheduler::Scheduler;
+
+/// `results` are those that came while the client waited, for a message that had so many `recipients`.
+pub fn review(
+    id: QueueId,
+    recipients: usize,
+    mode: OnExhausted,
+    results: &[FirstResult],
+    queue: &mut Queue,
+    scheduler: &mut Scheduler,
+) -> Verdict {
+    let requests = Vec::from_iter(queue.requests_of(id.serial()).cloned());
+    let accepted = |remark| Verdict::Accepted { id, remark };
+    let narrowing = results.iter().find_map(|result| match result {
+        FirstResult::Refusal(reason) => reason.clone(),
+        _ => None,
+    });
+    let refused = requests.iter().find(|request| request.refusal().is_some());
+    let Some(first) = refused.or(requests.first()) else { return accepted(narrowing) };
+    let lane = scheduler.lane(&first.upstream);
+    let (title, retry_after) = (lane.title(), lane.quota.ledger.hint(queue.now.running));
+    let postponed = requests.iter().filter(|it| it.postponed).find_map(|it| it.error.clone());
+    let is_whole = requests.iter().map(Request::recipient_count).sum::<usize>() == recipients;
+    let is_unsent = is_whole && requests.iter().all(Request::is_unsent);
+    let is_refused = is_whole && requests.iter().all(|request| request.refusal().is_some());
+    let verdict = match (first.refusal(), mode, results.last(), postponed) {
+        (Some(why), ..) if is_refused => Verdict::Refused(title.into(), why.clone()),
+        (Some(why), ..) => {
+            accepted(Some(format!("{title} refused some of the recipients: {}", why.reason)))
+        }
+        (_, Hold, Some(Throttled), _) if is_whole => Verdict::Held { id, retry_after },
+        (_, Refuse, Some(Throttled), _) if is_unsent => Verdict::Deferred { retry_after },
+        (_, Refuse, Some(Capped), Some(reason)) if is_unsent => Verdict::Stalled(reason),
+        (.., postponed) => {
+            let later = postponed.or_else(|| lane.stalled(queue));
+            accepted(narrowing.or(later.map(|reason| format!("it will be sent later: {reason}"))))
+        }
+    };
+    // A repeat under the same idempotency key may have been told 250 meanwhile.
+    let is_promised = requests.iter().any(|request| request.absorbed);
+    match verdict {
+        Verdict::Accepted { .. } => verdict,
+        Verdict::Refused(..) if is_promised => verdict,
+        _ if is_promised => accepted(None),
+        Verdict::Held { .. } if queue.hold(id) => verdict,
+        // A twin has the receipt, so this client must not retry.
+        Verdict::Held { .. } => accepted(Some(IN_TURN.into())),
+        _ => {
+            for request in &requests {
+                scheduler.remove(request);
+                queue.finish(request.id(), Ending::Withdrawn(verdict.reply().to_string()));
+            }
+            verdict
+        }
+    }
+}

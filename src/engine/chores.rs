@@ -1,0 +1,161 @@
+//! What happens by the clock: waits end, mail expires, and failures, history and receipts are
+//! forgotten. Each chore reads outside the lock, and changes a little at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::core::{Engine, Result};
+use super::state::State;
+use crate::clock::Moment;
+use crate::config::Config;
+use crate::queue::{Cause, Ending, Event, Finished, Need, ReceiptKey, Request, RequestId};
+
+/// Rows that one command looks at.
+const STEP: usize = 250;
+const HISTORY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+const RECEIPT_PASS: Duration = Duration::from_secs(600);
+const RECEIPTS_A_ROUND: usize = 10_000;
+/// Time that a crash takes off the running clock is given to the mail, so this can be coarse.
+const CLOCK_SAVE: Duration = Duration::from_secs(60);
+
+impl Engine {
+    /// Dispatches whenever a lane's wait ends, until the engine halts.
+    pub async fn keep_time(self: Arc<Self>) {
+        let waking = async {
+            loop {
+                let alarm = self.view(&[], |state| state.alarm)?.map(|at| self.clock.instant(at));
+                let changed = self.signals.alarm_changed.notified();
+                if alarm.is_none() {
+                    changed.await;
+                } else if let Some(at) = alarm
+                    && tokio::time::timeout_at(at, changed).await.is_err()
+                {
+                    self.command(&[], |state| state.alarm = None)?;
+                }
+            }
+        };
+        self.until_halted(waking).await
+    }
+
+    /// A round each `interval`, until the engine halts. Blocks on the disk.
+    pub async fn do_chores(self: Arc<Self>, interval: Duration) {
+        let (mut receipts_after, mut next_pass) = (ReceiptKey::default(), Moment::default());
+        let rounds = async {
+            loop {
+                let (config, now) = (self.config.load_full(), self.clock.now().running);
+                self.command(&[], release_overdue)?;
+                self.expire(&config, now).await?;
+                while self.trim_history(config.spool.history, now).await? {}
+                if now >= next_pass && !self.drop_lapsed_receipts(&mut receipts_after)? {
+                    next_pass = now + RECEIPT_PASS;
+                }
+                self.command(&[], save_clock_and_limits)?;
+                self.clean_log().await?;
+                self.catch_up(false).await?;
+                tokio::time::sleep(interval).await;
+            }
+        };
+        self.until_halted(rounds).await
+    }
+
+    /// Before a stop: makes everything durable, and leaves the next start nothing to replay.
+    pub async fn close(&self) -> Result {
+        self.command(&[], save_clock_and_limits)?;
+        self.catch_up(true).await
+    }
+
+    async fn expire(&self, config: &Config, now: Moment) -> Result {
+        let (queued_by, failed_by) =
+            (now - config.spool.expire_after, now - config.spool.keep_failed);
+        for mut ids in
+            self.command(&[], |it| it.queue.whereabouts.take_old(queued_by, failed_by))?
+        {
+            self.catch_up(false).await?;
+            while let step @ [.., last] =
+                &self.or_halt(self.reader.requests(ids.clone(), STEP))?[..]
+            {
+                ids.start = last.id().next();
+                let (old, young): (Vec<_>, _) = step.iter().partition(|it| is_old(it, config, now));
+                self.command(&Need::messages_of(old.iter().map(|it| it.id())), |state| {
+                    young.iter().for_each(|request| state.queue.whereabouts.watch(request));
+                    old.iter().for_each(|request| end_old(state, request.id(), config));
+                })?;
+                self.catch_up(false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives whether there is more to trim.
+    async fn trim_history(&self, keep: u64, now: Moment) -> Result<bool> {
+        let excess = self.view(&[], |state| state.queue.tally().finished.saturating_sub(keep))?;
+        let oldest = self.or_halt(self.reader.finished(RequestId::ALL, STEP))?;
+        let has_aged = |it: &&Finished| now.since(it.at.running) >= HISTORY_LIFE;
+        let count = oldest.iter().take_while(has_aged).count().max(excess as usize);
+        self.command(&[], |state| oldest.iter().take(count).for_each(|it| state.queue.forget(it)))?;
+        self.catch_up(false).await?;
+        Ok(count.min(oldest.len()) == STEP)
+    }
+
+    /// Looks at some receipts `after` a key, and moves that on. Gives whether there are more.
+    fn drop_lapsed_receipts(&self, after: &mut ReceiptKey) -> Result<bool> {
+        let mut receipts = self.or_halt(self.reader.receipts(*after, RECEIPTS_A_ROUND))?;
+        let (has_more, now) = (receipts.len() == RECEIPTS_A_ROUND, self.clock.now());
+        *after = receipts.last().filter(|_| has_more).map(|(key, _)| *key).unwrap_or_default();
+        receipts.retain(|(_, receipt)| receipt.may_have_lapsed(now));
+        for step in receipts.chunks(STEP) {
+            let needs = Vec::from_iter(step.iter().map(|(key, _)| Need::Receipt(*key)));
+            self.command(&needs, |it| step.iter().for_each(|(key, _)| it.queue.drop_lapsed(*key)))?;
+        }
+        Ok(has_more)
+    }
+}
+
+/// An open batch is expired whole, by its lane.
+fn is_old(request: &Request, config: &Config, now: Moment) -> bool {
+    match request.failure() {
+        Some(failure) if failure.awaiting_notice && config.notices.is_some() => false,
+        Some(failure) => now.since(failure.at.running) >= config.spool.keep_failed,
+        None => request.is_idle() && now.since(request.queued) >= config.spool.expire_after,
+    }
+}
+
+/// Fails a request that has waited for too long, or discards one that failed too long ago.
+fn end_old(State { queue, scheduler, .. }: &mut State, id: RequestId, config: &Config) {
+    let Some(request) = queue.request(id).cloned() else { return };
+    if !is_old(&request, config, queue.now.running) {
+        return queue.whereabouts.watch(&request);
+    } else if !request.is_pending() {
+        return queue.finish(id, Ending::Discarded(request.error.unwrap_or_default()));
+    }
+    let life = humantime::format_duration(config.spool.expire_after);
+    let mut reason = format!("not sent within {life}");
+    if request.ambiguity().is_some() {
+        reason += ", unless an attempt with no clear answer went through";
+    }
+    if let Some(error) = &request.error {
+        reason += &format!("; last error: {}", &error[..error.floor_char_boundary(300)]);
+    }
+    scheduler.remove(&request);
+    queue.fail(id, Cause::Expired, reason, Duration::ZERO);
+}
+
+fn release_overdue(State { queue, scheduler, .. }: &mut State) {
+    let messages = scheduler.lanes_mut().map(|lane| lane.release_overdue(queue.now.running)).sum();
+    queue.events.extend((messages > 0).then_some(Event::ReleasedUnchecked(messages)));
+}
+
+fn save_clock_and_limits(State { queue, scheduler, .. }: &mut State) {
+    let now = queue.now.running;
+    if queue.tally().load.messages > 0 && now.since(queue.meta().running) >= CLOCK_SAVE {
+        queue.meta_mut().running = now;
+    }
+    for lane in scheduler.lanes() {
+        let limits = postcard::to_stdvec(&lane.quota.ledger.limits()).unwrap_or_default();
+        let is_new = queue.meta().limits.get(&lane.name).is_none_or(|known| **known != limits);
+        // They share a row of the index, which must stay small.
+        if is_new && limits.len() <= 512 {
+            queue.meta_mut().limits.insert(lane.name.clone(), limits.into());
+        }
+    }
+}

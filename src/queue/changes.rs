@@ -1,0 +1,274 @@
+//! Changes to messages and requests. Each takes effect at once in memory and is staged for the next
+//! commit, so whoever acts on it outside the process must first wait for that commit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::event::Event;
+use super::finished::{Ending, Finished};
+use super::id::{Entropy, IdempotencyKey, QueueId, RequestId};
+use super::loaded::{Loaded, Message};
+use super::manifest::{Group, Manifest, NewMessage};
+use super::reader::Reader;
+use super::receipt::Fate;
+use super::request::{AttemptEnd, Cause, Request, State};
+use super::rows::{Meta, Row, encode};
+use super::tally::{Tally, Whereabouts};
+use crate::clock::{Moment, Stamp};
+use crate::spool::frame::{Frame, Kind};
+use crate::spool::{Commit, Log, Place, Result};
+
+/// About what a request's own row and receipt take up in the log, beside its message's entry.
+const REQUEST_BYTES: u64 = 384;
+/// Rows that a start reads at a time.
+const PAGE: usize = 10_000;
+
+pub struct Queue {
+    /// The time of the command that is running. The engine sets it.
+    pub now: Stamp,
+    pub log: Log,
+    pub loaded: Loaded,
+    pub whereabouts: Whereabouts,
+    /// Since the engine last took them.
+    pub events: Vec<Event>,
+    meta: Meta,
+    meta_changed: bool,
+    tally: Tally,
+    entropy: Entropy,
+}
+
+impl Queue {
+    /// Counts what the spool holds, and shows each pending request to `found`, with the time. `seed`
+    /// must be random: idempotency keys come from it.
+    pub fn open(
+        reader: &Reader,
+        log: Log,
+        seed: [u8; 32],
+        mut found: impl FnMut(&Request, Moment),
+    ) -> Result<Self> {
+        let (loaded, whereabouts, events, tally, meta_changed) = Default::default();
+        let (meta, entropy) = (reader.meta()?, Entropy::new(seed));
+        let (now, mut previous) = (Stamp { running: meta.running, wall: 0 }, None);
+        let mut queue =
+            Self { now, log, loaded, whereabouts, events, meta, meta_changed, tally, entropy };
+        for request in reader.each_request(RequestId::ALL, PAGE) {
+            let mut request = request?;
+            if matches!(request.state(), State::Sending { .. }) {
+                request.end_attempt(AttemptEnd::NoAnswer { not_before: now.running });
+                queue.stage(&request);
+            }
+            queue.count(&request, previous.replace(request.message) != Some(request.message), true);
+            match request.failure() {
+                Some(it) if it.cause == Cause::Damaged => {
+                    queue.log.mark_damaged(request.place.segment)
+                }
+                Some(_) => {}
+                None => found(&request, now.running),
+            }
+        }
+        let mut ids = RequestId::ALL;
+        while let page @ [.., last] = &reader.finished(ids.clone(), PAGE)?[..] {
+            ids.start = last.id.request(last.part).next();
+            queue.tally.finished += page.len() as u64;
+        }
+        queue.take_commit().map(|commit| reader.0.commit(commit)).transpose()?;
+        Ok(queue)
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    pub fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    pub fn meta_mut(&mut self) -> &mut Meta {
+        self.meta_changed = true;
+        &mut self.meta
+    }
+
+    pub fn new_key(&mut self) -> IdempotencyKey {
+        IdempotencyKey(self.entropy.bytes())
+    }
+
+    /// Like all that follows, this panics unless the command has said that it needs the message.
+    pub(super) fn message(&self, serial: u64) -> &Message {
+        &self.loaded.messages[&serial].0
+    }
+
+    pub fn request(&self, id: RequestId) -> Option<&Request> {
+        self.message(id.serial()).requests.get(&id.part())
+    }
+
+    pub fn requests_of(&self, serial: u64) -> impl Iterator<Item = &Request> {
+        self.message(serial).requests.values()
+    }
+
+    pub(super) fn message_mut(&mut self, serial: u64) -> &mut Message {
+        let (message, changed) = self.loaded.messages.get_mut(&serial).expect("it is loaded");
+        *changed = self.log.last_commit() + 1;
+        message
+    }
+
+    /// Keeps a message, with receipts if it is `held` or keyed. Its requests wait in no line yet.
+    pub fn keep(&mut self, message: NewMessage, held: bool) -> QueueId {
+        let random = u32::from_le_bytes(self.entropy.bytes());
+        let id = QueueId::new(self.now.wall, random, self.meta.next_serial);
+        self.meta.next_serial += 1;
+        let (mut recipients, mut groups, mut frames) = (Vec::new(), Vec::new(), Vec::new());
+        for payload in message.payloads.into_iter().filter(|it| !it.recipients.is_empty()) {
+            for group in (payload.group)(payload.recipients) {
+                assert!(group.len() <= Request::MAX_RECIPIENTS);
+                let (upstream, index) = (payload.upstream.clone(), frames.len() as u8);
+                groups.push(Group { upstream, payload: index, recipients: group.len() as u8 });
+                recipients.extend(group);
+            }
+            frames.push(payload.frame);
+        }
+        let is_keyed = message.summary.is_keyed();
+        let manifest = Manifest { id, summary: message.summary, recipients, groups };
+        let mut requests = manifest.first_requests(self.now.running);
+        requests.iter_mut().for_each(|request| request.held = held);
+        self.insert(manifest, frames, requests);
+        if held || is_keyed {
+            self.issue_receipts(id.serial());
+        }
+        id
+    }
+
+    /// Appends a message's entry, and adds its requests.
+    pub fn insert(&mut self, manifest: Manifest, payloads: Vec<Frame>, requests: Vec<Request>) {
+        let head = Frame::new(Kind::MANIFEST, encode(&manifest));
+        let (serial, manifest_len) = (manifest.id.serial(), head.size() as u32);
+        let pieces = [head].into_iter().chain(payloads).flat_map(|frame| frame.0).collect();
+        let place = self.log.add_entry(manifest_len, pieces);
+        let message = Message { manifest: Some(Arc::new(manifest)), ..Message::default() };
+        self.loaded.messages.insert(serial, (message, self.log.last_commit() + 1));
+        requests.into_iter().for_each(|request| self.add(request, place));
+    }
+
+    fn add(&mut self, mut request: Request, place: Place) {
+        request.place = place;
+        self.count(&request, self.message(request.message.serial()).requests.is_empty(), true);
+        self.stage(&request);
+        self.message_mut(request.message.serial()).requests.insert(request.part, request);
+    }
+
+    fn remove(&mut self, id: RequestId) -> Request {
+        let request =
+            self.message_mut(id.serial()).requests.remove(&id.part()).expect("it is there");
+        self.count(&request, self.message(id.serial()).requests.is_empty(), false);
+        self.log.set((Row::Request(id).key(), None), Some(request.place.segment));
+        request
+    }
+
+    fn stage(&mut self, request: &Request) {
+        self.log.set(Row::Request(request.id()).with(request), Some(request.place.segment));
+    }
+
+    /// Counts a request in or out, and `with_message` its message's entry too.
+    fn count(&mut self, request: &Request, with_message: bool, present: bool) {
+        self.tally.count_request(request, present);
+        self.whereabouts.count(request, present);
+        self.log.count(request.place.segment, REQUEST_BYTES, present);
+        if with_message {
+            self.tally.count_message(request, present);
+            self.log.count(request.place.segment, request.place.len, present);
+        }
+    }
+
+    /// Changes a request that is in the queue, but not its place. Gives it as it is then.
+    pub fn update(&mut self, id: RequestId, change: impl FnOnce(&mut Request)) -> &Request {
+        let requests = &mut self.message_mut(id.serial()).requests;
+        let mut request = requests.remove(&id.part()).expect("it is there");
+        self.tally.count_request(&request, false);
+        self.whereabouts.count(&request, false);
+        change(&mut request);
+        self.tally.count_request(&request, true);
+        self.whereabouts.count(&request, true);
+        self.stage(&request);
+        self.message_mut(id.serial()).requests.entry(id.part()).or_insert(request)
+    }
+
+    /// Replaces a waiting request with one for each share of its recipients, with these `edits`.
+    pub fn divide(&mut self, id: RequestId, shares: &[Vec<u16>], edits: &[u8]) -> Vec<Request> {
+        let (whole, mut indexes) = (self.remove(id), shares.concat());
+        indexes.sort_unstable();
+        assert!(whole.indexes().eq(indexes), "a recipient would be lost or doubled");
+        let shares = shares.iter().filter(|share| !share.is_empty());
+        let parts = Vec::from_iter(shares.map(|share| whole.narrowed(share, edits.into())));
+        parts.iter().for_each(|part| self.add(part.clone(), whole.place));
+        parts
+    }
+
+    /// Keeps the request for the operator. See [`Request::fail`].
+    pub fn fail(&mut self, id: RequestId, cause: Cause, reason: String, list_lag: Duration) {
+        let now = self.now;
+        let request = self.update(id, |it| it.fail(cause.clone(), reason, now, list_lag)).clone();
+        if cause == Cause::Damaged {
+            self.log.mark_damaged(request.place.segment);
+        }
+        self.settle_receipts(&request, request.refusal().cloned().map(Fate::Refused));
+        self.events.push(Event::Failed(Box::new(request)));
+    }
+
+    /// Starts a failed request's life again.
+    pub fn retry(&mut self, id: RequestId) {
+        let now = self.now.running;
+        let request = self.update(id, |request| request.retry(now)).clone();
+        self.settle_receipts(&request, Some(Fate::Pending));
+        self.events.push(Event::Retried((&request).into()));
+    }
+
+    /// Takes the request out of the queue, and remembers how it ended.
+    pub fn finish(&mut self, id: RequestId, ending: Ending) {
+        let request = self.remove(id);
+        match ending {
+            Ending::Sent(_) => self.settle_receipts(&request, Some(Fate::Sent(self.now))),
+            Ending::Withdrawn(_) | Ending::Deleted => self.settle_receipts(&request, None),
+            // A refusal stands for as long as its receipt does.
+            Ending::Discarded(_) => {}
+        }
+        let manifest = self.message(id.serial()).manifest.clone();
+        let finished = Finished::new(&request, manifest.as_deref(), ending.clone(), self.now);
+        self.log.set(Row::Finished(id).with(&finished), None);
+        self.tally.finished += 1;
+        self.events.push(Event::Ended { request: Box::new(request), manifest, ending });
+    }
+
+    /// Drops a row of the history.
+    pub fn forget(&mut self, finished: &Finished) {
+        self.log.set((Row::Finished(finished.id.request(finished.part)).key(), None), None);
+        self.tally.finished = self.tally.finished.saturating_sub(1);
+    }
+
+    /// Appends a message's entry again, if it is alive and still at `from`, in a segment of `bytes`.
+    pub fn relocate(&mut self, serial: u64, from: Place, bytes: &Bytes) {
+        let Some(old) = self.requests_of(serial).next().map(|it| it.place) else { return };
+        let range = old.offset as usize..(old.offset + old.len) as usize;
+        if (old.segment, old.offset) == (from.segment, from.offset) && range.end <= bytes.len() {
+            let place = self.log.add_entry(old.manifest_len, vec![bytes.slice(range)]);
+            let ids = Vec::from_iter(self.requests_of(serial).map(Request::id));
+            let requests = Vec::from_iter(ids.into_iter().map(|id| self.remove(id)));
+            requests.into_iter().for_each(|request| self.add(request, place));
+        }
+    }
+
+    /// The commit that makes everything so far durable.
+    pub fn commit_needed(&self) -> u64 {
+        self.log.last_commit() + u64::from(self.meta_changed || self.log.has_staged())
+    }
+
+    /// Hands over what is staged, if anything is.
+    pub fn take_commit(&mut self) -> Option<Commit> {
+        if self.commit_needed() == self.log.last_commit() {
+            return None;
+        }
+        (self.meta.running, self.meta_changed) = (self.now.running, false);
+        self.log.set(Row::Meta.with(&self.meta), None);
+        Some(self.log.take_commit())
+    }
+}

@@ -1,0 +1,128 @@
+//! Reads what is committed of the queue. Needs no lock, and so may be a moment behind.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::finished::Finished;
+use super::id::RequestId;
+use super::loaded::{Loaded, Message, Need};
+use super::manifest::Manifest;
+use super::receipt::{Receipt, ReceiptKey};
+use super::request::Request;
+use super::rows::{Meta, Row, decode};
+use crate::spool::frame::{self, HEADER_LEN, Kind};
+use crate::spool::{Result, Spool, Unreadable};
+
+#[derive(Clone)]
+pub struct Reader(pub Arc<Spool>);
+
+impl Reader {
+    fn get<T: DeserializeOwned>(&self, row: Row) -> Result<Option<T>> {
+        self.0.get(&row.key())?.as_deref().map(decode).transpose()
+    }
+
+    fn scan<T: DeserializeOwned>(&self, from: Row, to: Row, limit: usize) -> Result<Vec<T>> {
+        self.0.scan(&from.key(), &to.key(), limit)?.iter().map(|(_, value)| decode(value)).collect()
+    }
+
+    pub(super) fn meta(&self) -> Result<Meta> {
+        Ok(self.get(Row::Meta)?.unwrap_or_default())
+    }
+
+    pub fn request(&self, id: RequestId) -> Result<Option<Request>> {
+        self.get(Row::Request(id))
+    }
+
+    /// Up to `limit` requests that are in the queue, in order of arrival.
+    pub fn requests(&self, ids: Range<RequestId>, limit: usize) -> Result<Vec<Request>> {
+        self.scan(Row::Request(ids.start), Row::Request(ids.end), limit)
+    }
+
+    /// All of those, read a `page` at a time.
+    pub fn each_request(
+        &self,
+        mut ids: Range<RequestId>,
+        page: usize,
+    ) -> impl Iterator<Item = Result<Request>> {
+        let next_page = move || match self.requests(ids.clone(), page) {
+            Ok(requests) => {
+                ids.start = requests.last()?.id().next();
+                Some(requests.into_iter().map(Ok).collect())
+            }
+            Err(error) => Some(vec![Err(error)]),
+        };
+        std::iter::from_fn(next_page).flatten()
+    }
+
+    /// Up to `limit` requests that have left the queue, in order of arrival.
+    pub fn finished(&self, ids: Range<RequestId>, limit: usize) -> Result<Vec<Finished>> {
+        self.scan(Row::Finished(ids.start), Row::Finished(ids.end), limit)
+    }
+
+    /// Up to `limit` receipts, from just `after` a key.
+    pub fn receipts(&self, after: ReceiptKey, limit: usize) -> Result<Vec<(ReceiptKey, Receipt)>> {
+        let just_after = |key| Row::Receipt(key, u64::MAX).key();
+        let pairs = self.0.scan(&just_after(after), &just_after(ReceiptKey([0xff; 20])), limit)?;
+        let key = |stored: &[u8]| ReceiptKey(stored[1..21].try_into().unwrap_or_default());
+        pairs.iter().map(|(stored, value)| Ok((key(stored), decode(value)?))).collect()
+    }
+
+    pub fn manifest(&self, request: &Request) -> Result<Manifest, Unreadable> {
+        manifest_in(&self.0.read(request.place, request.place.manifest_len.into())?, request)
+    }
+
+    /// The manifest, and the payload that the request carries.
+    pub fn entry(&self, request: &Request) -> Result<(Manifest, Bytes), Unreadable> {
+        let bytes = Bytes::from(self.0.read(request.place, request.place.len)?);
+        let manifest = manifest_in(&bytes, request)?;
+        let (mut rest, mut payload) = (&bytes[request.place.manifest_len as usize..], &[][..]);
+        for _ in 0..=request.payload {
+            payload = frame::contents(Kind::PAYLOAD, rest)
+                .ok_or_else(|| damaged(request, "the content fails its checksum"))?;
+            rest = &rest[HEADER_LEN + payload.len()..];
+        }
+        Ok((manifest, bytes.slice_ref(payload)))
+    }
+
+    /// Reads what a command is `missing`.
+    pub fn load(&self, missing: &[Need]) -> Result<Loaded> {
+        let mut read = Loaded::default();
+        for need in missing {
+            match *need {
+                Need::Message(serial) => {
+                    _ = read.messages.insert(serial, (self.message(serial)?, 0))
+                }
+                Need::Receipt(key) | Need::BareReceipt(key) => {
+                    let copies =
+                        self.scan(Row::Receipt(key, 0), Row::Receipt(key, u64::MAX), usize::MAX);
+                    read.receipts.insert(key, (copies?, 0));
+                }
+            }
+        }
+        Ok(read)
+    }
+
+    fn message(&self, serial: u64) -> Result<Message> {
+        let requests =
+            self.requests(RequestId::new(serial, 0)..RequestId::new(serial + 1, 0), usize::MAX)?;
+        let manifest = requests.first().and_then(|first| self.manifest(first).ok()).map(Arc::new);
+        let is_held = requests.iter().any(|request| request.held);
+        let with_receipts = manifest.iter().filter(|it| is_held || it.summary.is_keyed());
+        let receipt_keys = with_receipts.flat_map(|manifest| manifest.receipt_keys()).collect();
+        let requests = requests.into_iter().map(|request| (request.part, request)).collect();
+        Ok(Message { manifest, requests, receipt_keys })
+    }
+}
+
+fn damaged(request: &Request, why: &str) -> Unreadable {
+    Unreadable::Damaged { segment: request.place.segment, why: why.into() }
+}
+
+fn manifest_in(entry: &[u8], request: &Request) -> Result<Manifest, Unreadable> {
+    let manifest = frame::contents(Kind::MANIFEST, entry).and_then(Manifest::decode);
+    (manifest.filter(|manifest| manifest.id == request.message))
+        .ok_or_else(|| damaged(request, "the envelope fails its checksum"))
+}

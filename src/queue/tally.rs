@@ -1,0 +1,155 @@
+//! What the queue holds, in figures that are kept current so that nobody has to count.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use super::id::{Principal, RequestId};
+use super::request::{Cause, Request, State};
+use crate::clock::Moment;
+
+/// Requests are watched for expiry in blocks of 256 messages.
+const BLOCK_BITS: u32 = 16 + 8;
+
+/// The state that a request is listed under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listed {
+    Waiting,
+    /// Waiting, and its client was told 452.
+    Held,
+    Sending,
+    Ambiguous,
+    Failed,
+    Parked,
+}
+
+impl Listed {
+    pub fn of(request: &Request) -> Self {
+        match request.state() {
+            State::Waiting { .. } if request.awaits_retry() => Self::Held,
+            State::Waiting { .. } => Self::Waiting,
+            State::Sending { .. } => Self::Sending,
+            State::Ambiguous(_) => Self::Ambiguous,
+            State::Failed(failure, _) if failure.cause == Cause::Parked => Self::Parked,
+            State::Failed(..) => Self::Failed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    requests: [u64; 6],
+    /// Waiting and failed mail.
+    pub load: Load,
+    principals: HashMap<Principal, Load>,
+    /// Rows in the history.
+    pub finished: u64,
+}
+
+fn adjust(figure: &mut u64, by: u64, up: bool) {
+    *figure = if up { *figure + by } else { figure.saturating_sub(by) };
+}
+
+impl Tally {
+    pub fn requests(&self, state: Listed) -> u64 {
+        self.requests[state as usize]
+    }
+
+    /// Failed and parked requests, which wait for the operator.
+    pub fn failed(&self) -> u64 {
+        self.requests(Listed::Failed) + self.requests(Listed::Parked)
+    }
+
+    /// Requests that will be sent with no help.
+    pub fn pending(&self) -> u64 {
+        self.requests.iter().sum::<u64>() - self.failed()
+    }
+
+    pub fn load_of(&self, principal: Principal) -> Load {
+        self.principals.get(&principal).copied().unwrap_or_default()
+    }
+
+    pub(super) fn count_request(&mut self, request: &Request, up: bool) {
+        adjust(&mut self.requests[Listed::of(request) as usize], 1, up);
+    }
+
+    /// `request` is any one of the message's.
+    pub(super) fn count_message(&mut self, request: &Request, up: bool) {
+        for load in [&mut self.load, self.principals.entry(request.principal).or_default()] {
+            adjust(&mut load.messages, 1, up);
+            adjust(&mut load.bytes, request.place.len, up);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Block {
+    pending: u64,
+    failed: u64,
+    /// No pending request was queued, and no failed one failed, before these.
+    earliest_queued: Option<Moment>,
+    earliest_failed: Option<Moment>,
+}
+
+/// Where to find failed mail and old mail, without a walk through the whole queue.
+#[derive(Default)]
+pub struct Whereabouts {
+    pub failed: BTreeSet<RequestId>,
+    blocks: BTreeMap<u64, Block>,
+}
+
+fn span(block: u64) -> Range<RequestId> {
+    RequestId(block << BLOCK_BITS)..RequestId((block + 1) << BLOCK_BITS)
+}
+
+impl Whereabouts {
+    pub(super) fn count(&mut self, request: &Request, up: bool) {
+        let (id, has_failed) = (request.id(), request.failure().is_some());
+        let block = self.blocks.entry(id.0 >> BLOCK_BITS).or_default();
+        adjust(if has_failed { &mut block.failed } else { &mut block.pending }, 1, up);
+        if block.failed + block.pending == 0 {
+            self.blocks.remove(&(id.0 >> BLOCK_BITS));
+        }
+        if !up {
+            self.failed.remove(&id);
+            return;
+        }
+        self.failed.extend(has_failed.then_some(id));
+        self.watch(request);
+    }
+
+    pub fn watch(&mut self, request: &Request) {
+        let Some(block) = self.blocks.get_mut(&(request.id().0 >> BLOCK_BITS)) else { return };
+        let (earliest, at) = match request.failure() {
+            Some(failure) => (&mut block.earliest_failed, failure.at.running),
+            None => (&mut block.earliest_queued, request.queued),
+        };
+        *earliest = Some(earliest.map_or(at, |earliest| earliest.min(at)));
+    }
+
+    /// The first `limit` stretches of the queue that hold pending requests.
+    pub fn pending(&self, limit: usize) -> Vec<Range<RequestId>> {
+        let blocks = self.blocks.iter().filter(|(_, block)| block.pending > 0);
+        blocks.map(|(number, _)| span(*number)).take(limit).collect()
+    }
+
+    /// The stretches that may hold a request which was queued, or has failed, by these times. They
+    /// are watched no longer, so pass each request that stays in them to [`Self::watch`].
+    pub fn take_old(&mut self, queued_by: Moment, failed_by: Moment) -> Vec<Range<RequestId>> {
+        let is_old = |block: &Block| {
+            block.earliest_queued.is_some_and(|at| at <= queued_by)
+                || block.earliest_failed.is_some_and(|at| at <= failed_by)
+        };
+        let old = self.blocks.iter_mut().filter(|(_, block)| is_old(block));
+        let forget = |(number, block): (&u64, &mut Block)| {
+            (block.earliest_queued, block.earliest_failed) = (None, None);
+            span(*number)
+        };
+        old.map(forget).collect()
+    }
+}

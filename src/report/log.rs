@@ -1,0 +1,103 @@
+//! A line in the log for each event that an operator may want to find.
+
+use tracing::{debug, error, info, warn};
+
+use crate::queue::{Cause, Deferral, Edit, Ending, Event, Label, Request, UpstreamNews};
+
+pub fn write(event: &Event) {
+    match event {
+        Event::Deferred { first, requests, why, reason } => {
+            deferred(*first, *requests, *why, reason)
+        }
+        Event::Edited { request: Label { id, part }, edit } => match edit {
+            Edit::HeaderDropped(header) => {
+                warn!(%id, part, header, "Bird refused a header; sending without it")
+            }
+            Edit::SettingRenewed(setting) => {
+                info!(%id, part, setting, "sending with the setting as it is now")
+            }
+        },
+        Event::MayDuplicate { request: Label { id, part }, why } => {
+            warn!(%id, part, why, "sending again after long ambiguity; it may be a duplicate")
+        }
+        Event::Failed(request) => failed(request),
+        Event::Retried(Label { id, part }) => info!(%id, part, "retried by the operator"),
+        Event::Ended { request, ending, .. } => ended(request, ending),
+        Event::ReleasedUnchecked(messages) => {
+            warn!(messages, "sending mail unchecked; if a peer has it too, that is a duplicate")
+        }
+        Event::Upstream { news, .. } => upstream(news),
+        // The server logs each verdict, with what it knows of the client.
+        Event::Answered(_) | Event::Called(_) | Event::Receipt { .. } => {}
+    }
+}
+
+fn deferred(Label { id, part }: Label, requests: usize, why: Deferral, reason: &str) {
+    match why {
+        Deferral::NotRun => info!(%id, part, requests, reason, "deferred"),
+        Deferral::Unreadable => warn!(%id, reason, "deferred"),
+        Deferral::Throttled => {
+            info!(%id, part, requests, reason, "throttled; waiting for the quota")
+        }
+        Deferral::Ambiguous => {
+            warn!(%id, part, requests, reason, "no clear answer; will try again under the same key")
+        }
+        Deferral::Postponed { wait, .. } => {
+            warn!(%id, part, reason, seconds = wait.as_secs(), "postponed; other mail goes on")
+        }
+        Deferral::KeySpent => debug!(%id, part, "Bird replayed a refusal; sending under a new key"),
+        Deferral::BatchSplit { capped: true } => {
+            info!(requests, reason, "a batch met a cap; splitting it")
+        }
+        Deferral::BatchSplit { capped: false } => {
+            info!(requests, reason, "Bird refused a batch without naming the item; splitting it")
+        }
+        Deferral::BatchBrokenUp => {
+            warn!(%id, requests, "this batch alone gets no answer; its messages go singly")
+        }
+    }
+}
+
+fn failed(request: &Request) {
+    let (id, part, reason) = (request.message, request.part, request.error.as_deref());
+    match request.failure().map(|failure| &failure.cause) {
+        Some(Cause::Parked) => error!(%id, part, reason, "parked for the operator"),
+        Some(Cause::Damaged) => error!(%id, part, reason, "damaged; set aside"),
+        Some(Cause::Expired) => {
+            let last_error = reason.and_then(|reason| Some(reason.split_once("; last error: ")?.1));
+            warn!(%id, part, last_error, "failed: expired")
+        }
+        _ => warn!(%id, part, reason, "failed"),
+    }
+}
+
+fn ended(request: &Request, ending: &Ending) {
+    let Request { message: id, part, attempts, .. } = request;
+    match ending {
+        Ending::Sent(bird_id) => {
+            info!(%id, part, %bird_id, attempts, batched = request.batch().is_some(), "sent")
+        }
+        Ending::Deleted => info!(%id, part, "deleted by the operator"),
+        Ending::Discarded(reason) => {
+            info!(%id, part, reason, "discarded: failed longer ago than spool.keep_failed")
+        }
+        // Its client's verdict, or the cluster, says so.
+        Ending::Withdrawn(_) => {}
+    }
+}
+
+fn upstream(news: &UpstreamNews) {
+    match news {
+        UpstreamNews::Unavailable(reason) => {
+            warn!(reason, "Bird is unavailable; mail is kept until it is back")
+        }
+        UpstreamNews::Denied(reason) => error!(
+            reason,
+            "the drain is paused and mail is kept; check the API key, its scope, the wallet and the region"
+        ),
+        UpstreamNews::Recovered => info!("Bird is answering again; the drain resumes"),
+        UpstreamNews::NoBatches(reason) => {
+            warn!(reason, "batches are unavailable to this key; falling back to single sends")
+        }
+    }
+}

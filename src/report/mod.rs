@@ -1,0 +1,6 @@
+//! Tells people what happens to mail. Each part listens to the engine's events.
+
+pub mod log;
+mod notices;
+
+pub use notices::Notices;
