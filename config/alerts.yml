@@ -43,6 +43,23 @@ groups:
           summary: "{{ $labels.instance }} has failed or parked mail"
           description: "`bird-relay queue list --state failed,parked` shows why. Retry or delete it."
 
+      - alert: BirdRelayQuarantinedMail
+        expr: bird_relay_quarantined_requests > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.instance }} has mail that
+            {{ with $labels.rule }}the rule "{{ . }}"{{ else }}its operator{{ end }} has quarantined
+          description: "`bird-relay queue list --state quarantined` shows it. Release or delete it."
+
+      - alert: BirdRelayRuleDeferring
+        expr: increase(bird_relay_rule_deferred_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'The rule "{{ $labels.rule }}" is deferring mail on {{ $labels.instance }}'
+          description: "`bird-relay status` says whose. If a program is in a loop, stop it; else raise the limit."
+
       - alert: BirdRelaySpoolFilling
         expr: >
           bird_relay_spool_bytes / bird_relay_spool_max_bytes > 0.8

@@ -18,6 +18,7 @@ pub mod process;
 pub mod queue;
 pub mod quota;
 pub mod report;
+pub mod rules;
 pub mod sandbox;
 pub mod scheduler;
 pub mod server;

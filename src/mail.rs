@@ -1,5 +1,8 @@
 //! The words of mail that every other module shares: envelope, mailbox and recipient.
 
+pub mod address;
+pub mod line;
+
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +46,66 @@ pub struct Recipient {
     pub field: Field,
     /// The address in RCPT, if an alias or a default domain changed it.
     pub original: Option<String>,
+    #[serde(default)]
+    pub role: Role,
+}
+
+/// Why a recipient gets the mail.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The envelope names it, or an alias of it.
+    #[default]
+    Addressed,
+    /// A rule's `redirect_to`, in place of this address. There is one for each replaced address.
+    StandIn(String),
+    /// A rule's `bcc`, of which the client knows nothing.
+    Copy,
+}
+
+impl Recipient {
+    pub fn new(mailbox: Mailbox, field: Field) -> Self {
+        Self { mailbox, field, original: None, role: Role::Addressed }
+    }
+
+    /// The address after aliases and before any redirection.
+    pub fn intended(&self) -> &str {
+        match &self.role {
+            Role::StandIn(replaced) => replaced,
+            Role::Addressed | Role::Copy => &self.mailbox.email,
+        }
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        matches!(self.role, Role::StandIn(_))
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.role == Role::Copy
+    }
+}
+
+/// Which mail leaves first. The most pressing sorts first.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Urgent,
+    #[default]
+    Normal,
+    Bulk,
+}
+
+impl Priority {
+    pub const ALL: [Self; 3] = [Self::Urgent, Self::Normal, Self::Bulk];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Urgent => "urgent",
+            Self::Normal => "normal",
+            Self::Bulk => "bulk",
+        }
+    }
 }
 
 /// A refusal for good by an upstream, of a whole message or of one recipient.

@@ -17,14 +17,15 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     match convert(&envelope, data, &config.rules(config.listener.first(), None)) {
         Err(rejection) => assert!((500..600).contains(&rejection.code)),
         Ok(converted) => {
+            let [version] = &converted.versions[..] else { panic!("no rule divides it") };
             let mut reached: Vec<_> =
-                converted.recipients.iter().map(|r| r.mailbox.email.to_lowercase()).collect();
+                version.recipients.iter().map(|r| r.mailbox.email.to_lowercase()).collect();
             reached.sort();
             assert_eq!(reached, envelope.rcpt_to);
             let subject = &converted.content.subject;
             assert!((1..=998).contains(&subject.chars().count()));
-            assert!(converted.headers.len() <= 25);
-            let values = converted.headers.iter().flat_map(|(name, value)| [name, value]);
+            assert!(version.headers.len() <= 25);
+            let values = version.headers.iter().flat_map(|(name, value)| [name, value]);
             assert!(values.chain([subject]).all(|text| !text.contains(['\r', '\n'])));
         }
     }

@@ -17,6 +17,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tracing::info;
 
+use super::brakes;
+use super::counts::Counts;
 use super::filter::Filter;
 use super::queue::{self, Action, Cursor};
 use super::status::{Reloads, Status};
@@ -25,6 +27,7 @@ use crate::cluster::Cluster;
 use crate::engine::{Engine, Halted};
 use crate::process::descriptors;
 use crate::queue::QueueId;
+use crate::rules::Runaways;
 use crate::spool::Purpose;
 
 const SOCKET: &str = "control";
@@ -57,6 +60,8 @@ pub struct ControlService {
     pub started: Option<Moment>,
     pub reloads: Mutex<Reloads>,
     pub cluster: OnceLock<Arc<Cluster>>,
+    pub runaways: Arc<Mutex<Runaways>>,
+    pub counts: Arc<Mutex<Counts>>,
 }
 
 fn json(value: impl Serialize) -> anyhow::Result<String> {
@@ -71,20 +76,29 @@ impl ControlService {
         purpose: Purpose,
         started: Option<Moment>,
     ) -> Arc<Self> {
+        let counts = Arc::<Mutex<Counts>>::default();
+        let counted = counts.clone();
+        engine.subscribe(move |event| counted.lock().add(event));
         Arc::new(Self {
+            counts,
             engine,
             path,
             purpose,
             started,
             reloads: Mutex::default(),
             cluster: OnceLock::new(),
+            runaways: Arc::default(),
         })
     }
 
     pub fn status(&self) -> Result<Status, Halted> {
         let (reloads, cluster) =
             (self.reloads.lock().clone(), self.cluster.get().map(|it| it.view()));
-        Status::take(&self.engine, &self.path, self.purpose, self.started, reloads, cluster)
+        let status =
+            Status::take(&self.engine, &self.path, self.purpose, self.started, reloads, cluster)?;
+        let now = self.engine.clock.now().running.since(Moment(0));
+        let deferring = brakes::deferring(&self.counts.lock());
+        Ok(Status { runaways: self.runaways.lock().worst(now), deferring, ..status })
     }
 
     /// A `Result` in JSON. Whatever it reports as changed is durable.

@@ -1,9 +1,11 @@
-//! Counts the engine's events since the start, for the metrics.
+//! Counts the engine's events since the start, for the metrics and the status.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use crate::queue::{Deferral, Ending, Event};
 use crate::quota::Endpoint;
+use crate::rules::{Brake, Over};
 
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
@@ -17,6 +19,16 @@ pub struct Counts {
     pub batches: u64,
     pub throttled: u64,
     pub ambiguous: u64,
+    /// By the rule whose limit caused them.
+    pub deferrals: BTreeMap<String, Deferrals>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Deferrals {
+    pub messages: u64,
+    /// When the latest was, and whose limit it was over.
+    pub latest: Instant,
+    pub whose: String,
 }
 
 impl Counts {
@@ -24,6 +36,11 @@ impl Counts {
         match event {
             Event::Answered(verdict) => *self.verdicts.entry(verdict).or_default() += 1,
             Event::Ended { ending: Ending::Sent(_), .. } => self.sent += 1,
+            Event::Braked(Brake { rule, over: Over::Defer, whose, .. }) => {
+                let messages = self.deferrals.get(rule).map_or(1, |before| before.messages + 1);
+                let (latest, whose) = (Instant::now(), whose.clone());
+                self.deferrals.insert(rule.clone(), Deferrals { messages, latest, whose });
+            }
             Event::Failed(_) => self.failed += 1,
             Event::Called(Endpoint::Send) => self.sends += 1,
             Event::Called(Endpoint::Batch) => self.batches += 1,

@@ -2,9 +2,11 @@
 
 use bytesize::ByteSize;
 
+use super::brakes::{Deferring, Quarantined};
 use super::forecast::ASSUMED_BATCHES;
 use super::format::{counted, figure, span};
 use super::status::{DroppedLines, Pause, Peer, Policy, Spool, Status};
+use crate::rules::Runaway;
 
 /// These four are the thresholds of config/alerts.yml.
 const OLD_MAIL_SECONDS: u64 = 3600;
@@ -64,7 +66,7 @@ impl Status {
         }
         for principal in &self.spool.full_principals {
             let advice = format!(
-                "Waiting and failed mail both count; {} shows it. Delete some, or raise the limit \
+                "Waiting, failed and quarantined mail all count; {} shows it. Delete some, or raise the limit \
                  and send SIGHUP.",
                 self.command("queue list")
             );
@@ -86,6 +88,34 @@ impl Status {
                  `spool.expire_after`, or ask Bird for a larger quota."
             );
             add(false, what, advice);
+        }
+        for Quarantined { rule, requests } in &self.quarantine {
+            let by =
+                rule.as_ref().map_or("the operator".into(), |it| format!("the limit of {it:?}"));
+            let rule = rule.iter().map(|rule| format!(" --rule {}", shell_word(rule)));
+            let filter = format!("--state quarantined{}", String::from_iter(rule));
+            let advice = format!(
+                "It stays until you decide. {} shows it; `queue release` and `queue delete` take \
+                 the same filters.",
+                self.command(&format!("queue list {filter}"))
+            );
+            add(false, format!("{} quarantined by {by}.", counted(*requests, "request")), advice);
+        }
+        for Deferring { rule, whose, messages, seconds_ago } in &self.deferring {
+            let (messages, ago) = (counted(*messages, "message"), span(*seconds_ago));
+            let what = format!(
+                "The limit of {rule:?} has deferred {messages}, last of {whose}, {ago} ago."
+            );
+            let advice = "Their clients still have them. If a program is in a loop, stop it; else \
+                          raise the limit and send SIGHUP.";
+            add(false, what, advice.into());
+        }
+        for Runaway { from, to, submitter, messages } in &self.runaways {
+            let messages = counted(*messages, "message");
+            let what = format!("{from} ({submitter}) has sent {to} {messages} in the last hour.");
+            let advice = "If a program is in a loop, stop it. A `[[rule]]` with a `limit` brakes \
+                          such a sender and no other.";
+            add(false, what, advice.into());
         }
         if let Some(fault) = &self.reload_fault {
             let advice = format!(

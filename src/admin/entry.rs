@@ -1,9 +1,12 @@
 //! One request as the operator sees it, whether it is in the queue or has left it.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::timestamp;
+use crate::mail::Priority;
 use crate::queue::{Cause, Ending, Finished, Listed, Manifest, QueueId, Request};
 use crate::spool::Unreadable;
 
@@ -23,6 +26,8 @@ pub enum State {
     Failed,
     /// May have been sent; waits for you
     Parked,
+    /// Stopped by a rule's limit or by you; waits for you
+    Quarantined,
     /// Bird has it
     Sent,
     /// By the operator
@@ -42,6 +47,7 @@ impl State {
             Listed::Ambiguous => Self::Ambiguous,
             Listed::Failed => Self::Failed,
             Listed::Parked => Self::Parked,
+            Listed::Quarantined => Self::Quarantined,
         }
     }
 
@@ -80,6 +86,20 @@ pub struct Entry {
     /// When it failed, or left the queue.
     pub ended: Option<Timestamp>,
     pub bird_id: Option<String>,
+    /// Like the rest, absent from the answer of an older relay that is still running.
+    #[serde(default)]
+    pub client: Option<IpAddr>,
+    #[serde(default)]
+    pub priority: Option<Priority>,
+    /// The names of those that matched its message.
+    #[serde(default)]
+    pub rules: Vec<String>,
+    /// The rule whose limit it was over.
+    #[serde(default)]
+    pub quarantined_by: Option<String>,
+    /// Those of `rules` that have a limit, while it is in the queue.
+    #[serde(skip)]
+    pub limits: Vec<String>,
 }
 
 pub(super) fn maybe_sent(request: &Request) -> bool {
@@ -109,17 +129,22 @@ impl Entry {
             cause: cause.map(Into::into),
             error: request.error.clone().or(manifest.err().map(Unreadable::to_string)),
             ended: request.failure().map(|failure| timestamp(failure.at.wall)),
+            priority: Some(request.flow.priority()),
+            quarantined_by: request.quarantined_by().map(Into::into),
             ..Self::of(request.message, request.part)
         };
         let Ok(manifest) = manifest else { return entry };
         let (summary, recipients) = (manifest.summary.clone(), manifest.recipients_of(request));
         Self {
-            from: summary.from,
+            from: request.new_from.clone().unwrap_or(summary.from),
             recipients: recipients.iter().map(|each| each.mailbox.email.clone()).collect(),
             subject: summary.subject,
             message_id: summary.message_id,
             mail_from: Some(summary.mail_from),
             user: summary.origin.user,
+            client: summary.origin.client,
+            rules: summary.rules,
+            limits: summary.limits,
             ..entry
         }
     }
@@ -142,6 +167,9 @@ impl Entry {
             error,
             ended: Some(timestamp(finished.at.wall)),
             bird_id,
+            user: finished.origin.user,
+            client: finished.origin.client,
+            rules: finished.rules,
             ..Self::of(finished.id, finished.part)
         }
     }

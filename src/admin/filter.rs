@@ -4,11 +4,15 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{
+    NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser,
+};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, State};
 use crate::queue::QueueId;
+use crate::rules::Network;
 
 const NULL_SENDER: &str = "<>";
 
@@ -26,6 +30,18 @@ pub struct Filter {
     /// Only requests with this recipient, whoever else is in them: an address, a domain, or a pattern with *
     #[arg(long, visible_alias = "recipient", value_name = "ADDRESS")]
     pub to: Option<Pattern>,
+    /// Only mail that came with this login
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Only mail from this IP address, or network such as 10.9.0.0/16
+    #[arg(long, value_name = "ADDRESS", value_parser = network)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpNet>,
+    /// Only mail that the rule of this name matched; for a rule with a limit, mail that it quarantined
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     /// Only mail that came longer ago than this, such as 90s, 15m, 2h or 1d
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
     pub older_than: Option<Duration>,
@@ -37,6 +53,10 @@ pub struct Filter {
     /// A Message-ID, or Bird's id.
     #[arg(skip)]
     pub known_as: Option<String>,
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    Network::try_from(text.to_owned()).map(|network| network.0)
 }
 
 /// A value of `--state`.
@@ -84,8 +104,18 @@ impl Filter {
         let known_as = |name: &String| {
             entry.message_id.iter().chain(&entry.bird_id).any(|id| bare(id) == bare(name))
         };
+        // A limit may match all mail, and `delete --rule` must spare what was within it.
+        let ruled_by = |rule: &String| match entry.limits.contains(rule) {
+            true => entry.quarantined_by.as_ref() == Some(rule),
+            false => entry.rules.contains(rule),
+        };
         self.from.as_ref().is_none_or(sent_by)
             && self.to.as_ref().is_none_or(|to| entry.recipients.iter().any(|r| to.matches(r)))
+            && self.user.as_ref().is_none_or(|user| entry.user.as_ref() == Some(user))
+            && self
+                .client
+                .is_none_or(|network| entry.client.is_some_and(|it| network.contains(&it)))
+            && self.rule.as_ref().is_none_or(ruled_by)
             && self.known_as.as_ref().is_none_or(known_as)
     }
 }

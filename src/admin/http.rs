@@ -116,11 +116,7 @@ async fn scrape(
     }
     check_token(&headers, &config.http, http.address)?;
     let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok(http
-        .answer(|http| {
-            Ok((kind, metrics::render(&http.control, &http.counters, &http.counts.lock().clone())?))
-        })
-        .await)
+    Ok(http.answer(|http| Ok((kind, metrics::render(&http.control, &http.counters)?))).await)
 }
 
 async fn health(State(http): State<Arc<HttpState>>) -> Response {

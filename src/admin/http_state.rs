@@ -8,7 +8,6 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 
 use super::control::ControlService;
-use super::counts::Counts;
 use super::trend::Trend;
 use crate::process::Counters;
 use crate::sandbox::Sandbox;
@@ -24,7 +23,6 @@ pub struct HttpState {
     pub address: SocketAddr,
     pub control: Arc<ControlService>,
     pub counters: Arc<Counters>,
-    pub counts: Arc<Mutex<Counts>>,
     pub sandbox: Option<Sandbox>,
     pub trend: Arc<Mutex<Trend>>,
     pub phase: Mutex<Phase>,

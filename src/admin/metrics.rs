@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::control::ControlService;
-use super::counts::Counts;
 use super::status::{Pause, Policy, Status};
 use crate::process::Counters;
+use crate::rules::Over;
 
 /// Present from the start, as `increase` cannot see a series' first step.
 const VERDICTS: [&str; 7] =
@@ -55,12 +55,9 @@ impl Metrics {
     }
 }
 
-pub fn render(
-    control: &ControlService,
-    counters: &Counters,
-    counts: &Counts,
-) -> anyhow::Result<String> {
+pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<String> {
     let (status, metrics) = (control.status()?, Metrics(Registry::new()));
+    let counts = control.counts.lock().clone();
     let mut verdicts = BTreeMap::from(VERDICTS.map(|verdict| (verdict, 0)));
     verdicts.extend(&counts.verdicts);
     metrics.family("submissions_total", "Messages offered over SMTP.", "verdict", verdicts)?;
@@ -85,10 +82,33 @@ pub fn render(
         [("stderr", status.dropped_lines.stderr), ("stdout", status.dropped_lines.stdout)];
     metrics.family("dropped_lines_total", "Lines that could not be printed.", "stream", dropped)?;
     metrics.one("uptime_seconds", "Time since the start.", status.uptime_seconds)?;
+    rules(&metrics, control, &status)?;
     queue(&metrics, &status)?;
     quota(&metrics, &status)?;
     cluster(&metrics, &status)?;
     Ok(TextEncoder::new().encode_to_string(&metrics.0.gather())?)
+}
+
+/// Each rule with a limit has its series from the start.
+fn rules(metrics: &Metrics, control: &ControlService, status: &Status) -> prometheus::Result<()> {
+    let config = control.engine.config.load();
+    let at_zero = |over: Over| {
+        let rules =
+            config.rule.iter().filter(|it| it.limit.is_some_and(|limit| limit.over == over));
+        BTreeMap::from_iter(rules.map(|rule| (rule.label(), 0)))
+    };
+    let (mut deferred, mut quarantined) = (at_zero(Over::Defer), at_zero(Over::Quarantine));
+    let deferrals = control.counts.lock().deferrals.clone();
+    deferred.extend(deferrals.into_iter().map(|(rule, it)| (rule, it.messages)));
+    let by_rule = status.quarantine.iter();
+    quarantined.extend(by_rule.map(|it| (it.rule.clone().unwrap_or_default(), it.requests)));
+    for (name, help, series) in [
+        ("rule_deferred_total", "Messages deferred by a rule's limit.", deferred),
+        ("quarantined_requests", "Requests in quarantine, by the rule that did it.", quarantined),
+    ] {
+        metrics.family(name, help, "rule", series.iter().map(|(rule, n)| (rule.as_str(), *n)))?;
+    }
+    Ok(())
 }
 
 fn queue(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {

@@ -1,6 +1,7 @@
 //! What an administrator sees and steers: the control socket, the status page and the metrics.
 
 mod access;
+pub mod brakes;
 pub mod control;
 pub mod counts;
 pub mod describe;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::process::Counters;
+use crate::rules::Runaways;
 use crate::sandbox::Sandbox;
 use crate::spool::Purpose;
 use control::ControlService;
@@ -54,11 +56,7 @@ pub async fn start(Parts { engine, spool, counters, sandbox }: Parts) -> anyhow:
     control::listen(control.clone())
         .with_context(|| format!("cannot make the control socket in {}", control.path.display()))?;
     let Some(socket) = socket else { return Ok(Admin { control, http: None }) };
-    let counts = Arc::<Mutex<counts::Counts>>::default();
-    let counted = counts.clone();
-    engine.subscribe(move |event| counted.lock().add(event));
     let http = Arc::new(HttpState {
-        counts,
         address: socket.local_addr()?,
         control: control.clone(),
         counters,
@@ -78,6 +76,11 @@ impl Admin {
 
     pub fn show_cluster(&self, cluster: Arc<Cluster>) {
         self.control.cluster.get_or_init(|| cluster);
+    }
+
+    /// Where kept mail is to be counted, so that the status can warn of a runaway sender.
+    pub fn runaways(&self) -> Arc<Mutex<Runaways>> {
+        self.control.runaways.clone()
     }
 
     /// The relay is taking mail.

@@ -1,4 +1,4 @@
-//! Lists, retries, deletes and exports mail, a page at a time, so that a command that is slow or gone
+//! Lists, changes and exports mail, a page at a time, so that a command that is slow or gone
 //! holds nothing. It reads what is committed, outside the engine's lock.
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, State, maybe_sent};
 use super::filter::{Filter, StateFilter};
 pub use crate::engine::Action;
-use crate::engine::{Effect, Engine, Halted, Snapshot};
+use crate::engine::{Chosen, Effect, Engine, Halted, Snapshot};
 use crate::queue::{QueueId, Request, RequestId, Tally};
 use crate::spool::Unreadable;
 use crate::upstream::{Item, bird};
@@ -40,7 +40,7 @@ pub struct Page<T> {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Changed {
     pub changed: u64,
-    /// Of those changed: neither failed nor parked, so a retry only ends its back-off.
+    /// Of those changed: it was in line, so a retry only ends its back-off.
     #[serde(default)]
     pub pending: u64,
     /// Of those changed.
@@ -49,6 +49,9 @@ pub struct Changed {
     pub held: u64,
     /// Left alone: being sent, or in a batch whose outcome is open.
     pub busy: u64,
+    /// Left alone: the present rules do not let it be sent.
+    #[serde(default)]
+    pub forbidden: u64,
 }
 
 impl<T> Page<T> {
@@ -97,10 +100,7 @@ fn requests(
     let read =
         |ids: Range<RequestId>, limit, tally: &Tally| match only_failed && filter.id.is_none() {
             true => Ok((engine.failed(Some(ids.start), limit)?, tally.failed())),
-            false => Ok((
-                engine.or_halt(engine.reader.requests(ids, limit))?,
-                tally.failed() + tally.pending(),
-            )),
+            false => Ok((engine.or_halt(engine.reader.requests(ids, limit))?, tally.all())),
         };
     let (mut page, wall) = read_page(engine, filter, cursor, read, |it| (it.message, it.part))?;
     page.found.retain(|request| filter.admits(request.message, State::of(request), wall));
@@ -185,10 +185,12 @@ pub(super) fn change(
     cursor: Option<Cursor>,
 ) -> Result<Page<Changed>, Halted> {
     let (page, wall) = requests(engine, filter, cursor)?;
-    page.with(|requests| {
+    page.with(|mut requests| {
+        requests.retain(|request| action.suits(request));
         let matching =
             with_entries(engine, requests)?.into_iter().filter(|(_, it)| filter.matches(it));
-        let chosen: Vec<Request> = matching.map(|(request, _)| request).collect();
+        let judged = matching.map(|(request, _)| judge(engine, action, request));
+        let chosen: Vec<Chosen> = judged.collect::<Result<_, _>>()?;
         let still_wanted =
             |request: &Request| filter.admits(request.message, State::of(request), wall);
         let mut counts = Changed::default();
@@ -197,6 +199,7 @@ pub(super) fn change(
                 match result {
                     Effect::Done(request) => counts.add(&request),
                     Effect::Busy => counts.busy += 1,
+                    Effect::Forbidden => counts.forbidden += 1,
                     Effect::Gone => {}
                 }
             }
@@ -205,10 +208,27 @@ pub(super) fn change(
     })
 }
 
+/// Puts mail that is about to be let go through the rules as they are now.
+fn judge(engine: &Engine, action: Action, request: Request) -> Result<Chosen, Halted> {
+    if request.is_pending() || !matches!(action, Action::Retry | Action::Release) {
+        return Ok(request.into());
+    }
+    // What cannot be read now cannot be judged, and must not go unjudged if it can be read later.
+    let ruling = match read_entry(engine, &request, |it| engine.reader.entry(it))? {
+        Some(Ok((manifest, payload))) => {
+            let item = Item { request: request.clone(), manifest, payload };
+            bird::under_present_rules(&item, &engine.config.load())
+        }
+        Some(Err(fault @ Unreadable::ForNow(_))) => Err(fault.to_string()),
+        Some(Err(_)) | None => Ok(None),
+    };
+    Ok(Chosen { request, ruling })
+}
+
 impl Changed {
     fn add(&mut self, request: &Request) {
         self.changed += 1;
-        self.pending += u64::from(request.failure().is_none());
+        self.pending += u64::from(request.is_pending());
         self.maybe_sent += u64::from(maybe_sent(request));
         self.held += u64::from(request.awaits_retry());
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::brakes::{self, Deferring, Quarantined};
 use super::forecast::Forecast;
 use super::principals::{self, FullPrincipal};
 use crate::admission::{below_floor, over_limit};
@@ -16,6 +17,7 @@ use crate::config::Config;
 use crate::engine::{Engine, Halted, Snapshot};
 use crate::process::streams;
 use crate::queue::{Listed, Principal, Tally};
+use crate::rules::Runaway;
 use crate::scheduler::{Fault, LaneSnapshot};
 use crate::spool::Purpose;
 use crate::upstream::bird;
@@ -54,6 +56,12 @@ pub struct Status {
     /// Like other late additions, absent from the answer of an older relay that is still running.
     #[serde(default)]
     pub dropped_lines: DroppedLines,
+    #[serde(default)]
+    pub runaways: Vec<Runaway>,
+    #[serde(default)]
+    pub quarantine: Vec<Quarantined>,
+    #[serde(default)]
+    pub deferring: Vec<Deferring>,
 }
 
 /// What the relay could not print, since its start.
@@ -108,6 +116,8 @@ pub struct Queue {
     pub ambiguous: u64,
     pub failed: u64,
     pub parked: u64,
+    #[serde(default)]
+    pub quarantined: u64,
     /// Of those pending.
     pub oldest: Option<Oldest>,
 }
@@ -170,7 +180,7 @@ pub struct Peer {
 }
 
 impl Queue {
-    pub fn by_state(&self) -> [(&'static str, u64); 6] {
+    pub fn by_state(&self) -> [(&'static str, u64); 7] {
         [
             ("waiting", self.waiting),
             ("held", self.held),
@@ -178,6 +188,7 @@ impl Queue {
             ("ambiguous", self.ambiguous),
             ("failed", self.failed),
             ("parked", self.parked),
+            ("quarantined", self.quarantined),
         ]
     }
 }
@@ -229,6 +240,7 @@ impl Status {
                 ambiguous: tally.requests(Listed::Ambiguous),
                 failed: tally.requests(Listed::Failed),
                 parked: tally.requests(Listed::Parked),
+                quarantined: tally.requests(Listed::Quarantined),
                 oldest,
             },
             batching,
@@ -248,6 +260,9 @@ impl Status {
             },
             cluster: view.map(|view| cluster(view, now.running)),
             dropped_lines,
+            runaways: Vec::new(),
+            quarantine: brakes::quarantined(tally),
+            deferring: Vec::new(),
         })
     }
 }
@@ -306,7 +321,8 @@ fn outlook(
 ) -> (Option<u64>, Batching) {
     let (own, enabled) = (tally.pending(), config.api.batch);
     // Relays take turns, so each peer sends as many as this one, or all that it has.
-    let backlog = own + lane.peers.backlogs.iter().map(|backlog| own.min(*backlog)).sum::<u64>();
+    let backlog =
+        own + lane.peers.backlogs.iter().map(|it| own.min(it.sizes.iter().sum())).sum::<u64>();
     let forecast = Forecast::new(
         &lane.quota.ledger.standings(now.running),
         config.api.quota_reserve,

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use super::brakes::Brakes;
 use super::receipts::{Claim, Matches, take_matches};
 use super::room::{below_floor, over_limit};
 use super::verdict::Verdict;
 use crate::clock::Moment;
 use crate::config::{self, OnExhausted};
 use crate::mail::Refusal;
-use crate::queue::{NewMessage, Queue};
+use crate::queue::{NewMessage, Queue, Request};
+use crate::rules::BrakeCheck;
 use crate::scheduler::Scheduler;
 
 pub(super) const IN_TURN: &str = "it will be sent as the quota allows";
 
 /// What bears on one submission, besides the message.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Admission {
     pub mode: OnExhausted,
+    /// Counts it against the limits of the rules that it matched.
+    pub brake: Option<BrakeCheck>,
     /// In a cluster, one for each recipient.
     pub claims: Vec<Claim>,
     /// A peer may have a copy, so this one is not sent before the cluster releases it, or this time.
@@ -27,7 +31,7 @@ pub struct Admission {
 /// leave, so that its upstream's answer is worth waiting for.
 pub fn decide(
     mut message: NewMessage,
-    given: &Admission,
+    given: Admission,
     (limits, free_bytes): (&config::Spool, u64),
     queue: &mut Queue,
     scheduler: &mut Scheduler,
@@ -59,34 +63,45 @@ pub fn decide(
 
 fn admit(
     message: NewMessage,
-    given: &Admission,
+    given: Admission,
     queue: &mut Queue,
     scheduler: &mut Scheduler,
 ) -> (Verdict, bool) {
-    let (now, flow) = (queue.now.running, message.summary.flow());
-    // One DATA gets one reply, so the worst of its upstreams decides.
+    let now = queue.now.running;
+    // One DATA gets one reply, so the worst of its upstreams and priorities decides.
     let (mut rooms, mut stalled, mut exhausted) = (BTreeMap::new(), None, None);
     for payload in message.payloads.iter().filter(|payload| !payload.recipients.is_empty()) {
-        let lane = scheduler.lane(&payload.upstream);
+        let (lane, flow) =
+            (scheduler.lane(&payload.upstream), message.summary.flow(payload.priority));
         let mut room = lane.room_for(flow, now);
         if let Some(reason) = lane.stalled(queue) {
             (stalled, room) = (Some(reason), 0);
         } else if room == 0 {
             exhausted = exhausted.max(Some(lane.quota.ledger.hint(now)));
         }
-        rooms.insert(payload.upstream.clone(), room);
+        rooms.insert((payload.upstream.clone(), flow), room);
     }
-    let remark = match (stalled, exhausted, given.mode == OnExhausted::Refuse) {
+    let mut remark = match (stalled, exhausted, given.mode == OnExhausted::Refuse) {
         (Some(reason), _, true) => return (Verdict::Stalled(reason), false),
         (_, Some(retry_after), true) => return (Verdict::Deferred { retry_after }, false),
         (Some(reason), ..) => Some(format!("it will be sent later: {reason}")),
         (None, ..) => exhausted.map(|_| IN_TURN.into()),
     };
-    let held = exhausted.filter(|_| given.mode == OnExhausted::Hold);
-    let (id, mut is_next) = (queue.keep(message, held.is_some()), true);
-    for (name, room) in rooms {
-        let own = Vec::from_iter(queue.requests_of(id.serial()).filter(|it| it.upstream == name));
-        is_next &= scheduler.lane(&name).add(&own, room, given.withhold_until);
+    // Only now, so that mail which comes again after a refusal does not count twice.
+    let brakes = Brakes::apply(given.brake, &message, queue);
+    if let Some(verdict) = brakes.deferral() {
+        return (verdict, false);
+    }
+    let held = exhausted.filter(|_| given.mode == OnExhausted::Hold && !brakes.stop_all());
+    let id = queue.keep(message, held.is_some(), |recipient| brakes.rule_for(recipient));
+    remark = brakes.remark().or(remark);
+    let mut is_next = brakes.remark().is_none();
+    for ((name, flow), room) in rooms {
+        let is_own = |it: &&Request| it.upstream == name && it.flow == flow && it.is_pending();
+        let own = Vec::from_iter(queue.requests_of(id.serial()).filter(is_own));
+        if !own.is_empty() {
+            is_next &= scheduler.lane(&name).add(&own, room, given.withhold_until, now);
+        }
     }
     match held {
         Some(retry_after) => (Verdict::Held { id, retry_after }, false),

@@ -1,6 +1,7 @@
-//! Decides what a finished submission is told: receipts, then the spool's limits, then the quota.
-//! Does no I/O. The engine sends no reply before the spool has synced the decision.
+//! Decides what a finished submission is told: receipts, the spool's limits, the quota, and the
+//! limits of the rules. Does no I/O. The engine sends no reply before the spool has synced the decision.
 
+mod brakes;
 mod decide;
 mod receipts;
 mod review;

@@ -29,6 +29,8 @@ pub fn review(
     let (title, retry_after) = (lane.title(), lane.quota.ledger.hint(queue.now.running));
     let postponed = requests.iter().filter(|it| it.postponed).find_map(|it| it.error.clone());
     let is_whole = requests.iter().map(Request::recipient_count).sum::<usize>() == recipients;
+    // The operator may have quarantined it meanwhile, so that it is not "to be sent".
+    let is_whole = is_whole && !requests.iter().any(Request::is_quarantined);
     let is_unsent = is_whole && requests.iter().all(Request::is_unsent);
     let is_refused = is_whole && requests.iter().all(|request| request.refusal().is_some());
     let verdict = match (first.refusal(), mode, results.last(), postponed) {

@@ -16,6 +16,8 @@ pub enum Verdict {
     Deferred { retry_after: u64 },
     /// Under `refuse`, mail would not leave now, so the client had better go elsewhere.
     Stalled(String),
+    /// Over the limit of this rule, and nothing is kept.
+    OverLimit { rule: String, retry_after: u64 },
     /// A limit of the spool or its disk.
     Full(String),
     /// Another relay holds the message, and has not sent it yet.
@@ -44,7 +46,10 @@ impl Verdict {
             Self::Accepted { .. } => "accepted",
             Self::Absorbed { .. } => "absorbed",
             Self::Held { .. } => "held",
-            Self::Deferred { .. } | Self::Stalled(_) | Self::HeldElsewhere => "deferred",
+            Self::Deferred { .. }
+            | Self::OverLimit { .. }
+            | Self::Stalled(_)
+            | Self::HeldElsewhere => "deferred",
             Self::Full(_) => "spool_full",
             Self::Refused(..) => "refused",
         }
@@ -68,6 +73,10 @@ impl Verdict {
             }
             Self::Deferred { retry_after } => (452, "4.3.1", exhausted(retry_after) + "; not kept"),
             Self::Stalled(reason) => (451, "4.3.0", format!("{reason}; not kept")),
+            Self::OverLimit { rule, retry_after } => {
+                let wait = format!("retry after {retry_after} seconds");
+                (451, "4.7.1", format!("over the limit of {rule:?}, {wait}; not kept"))
+            }
             Self::Full(reason) => (452, "4.3.1", format!("{reason}, try again later; not kept")),
             Self::HeldElsewhere => (451, "4.4.0", format!("{elsewhere}; not kept here")),
             Self::Refused(title, why) => {

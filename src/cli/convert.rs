@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -11,8 +11,11 @@ use anyhow::{Context, bail};
 use super::global::Global;
 use crate::admin::format::printable;
 use crate::config::{Config, Listener};
-use crate::convert::{self, Address, Converted, MAX_MESSAGE_BYTES, Rejection, Rules};
-use crate::mail::{Envelope, Field, Recipient};
+use crate::convert::{
+    self, Address, Content, Converted, MAX_MESSAGE_BYTES, Rejection, Rules, Version,
+};
+use crate::mail::{Envelope, Field, Priority, Recipient};
+use crate::rules::Explanation;
 use crate::upstream::bird::wire::{self, Metadata};
 
 /// Stands where the id of a spooled message would.
@@ -36,6 +39,9 @@ pub struct Args {
     /// Apply the settings of the listener with this address or port [default: the first]
     #[arg(long, value_name = "ADDRESS")]
     listener: Option<String>,
+    /// Apply the rules for a client at this IP address
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    client: IpAddr,
 }
 
 pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
@@ -44,7 +50,8 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         let user = config.user.iter().find(|user| user.name == *name);
         user.with_context(|| format!("the configuration has no user {name:?}"))
     });
-    let rules = config.rules(listener(&config, args.listener.as_deref())?, user.transpose()?);
+    let listener = listener(&config, args.listener.as_deref())?;
+    let rules = config.rules_for_client(listener, user.transpose()?, Some(args.client));
     let data = read(&args.file).with_context(|| format!("cannot read {:?}", args.file))?;
     let outcome = converted(&args, &data, &rules);
     let mut out = io::BufWriter::new(io::stdout().lock());
@@ -110,42 +117,87 @@ fn converted(args: &Args, data: &[u8], rules: &Rules) -> Result<Converted, Rejec
 
 /// Writes one request at a time: a large message may make a thousand.
 fn write_json(out: &mut impl Write, converted: &Converted) -> io::Result<()> {
-    let content = serde_json::to_vec(&converted.content)?;
-    let headers: Vec<_> = converted.headers.iter().collect();
     out.write_all(b"{\"requests\":[")?;
     // The spool numbers a request by the count of recipients in the requests before it.
-    let mut part = 0;
-    for group in wire::group(converted.recipients.clone()) {
-        let metadata = Metadata { queue_id: NO_QUEUE_ID.into(), part };
-        let group: Vec<_> = group.iter().collect();
-        out.write_all(if part == 0 { b"" } else { b"," })?;
-        out.write_all(&wire::request(&group, &headers, &metadata, &content))?;
-        part += group.len() as u16;
+    let (mut part, mut priorities, mut content) = (0, Vec::new(), converted.content.clone());
+    for version in &converted.versions {
+        version.apply_to(&mut content);
+        let content = serde_json::to_vec(&content)?;
+        let headers: Vec<_> = version.headers.iter().collect();
+        for group in wire::group(version.recipients.clone()) {
+            let metadata = Metadata { queue_id: NO_QUEUE_ID.into(), part };
+            let group: Vec<_> = group.iter().collect();
+            out.write_all(if part == 0 { b"" } else { b"," })?;
+            out.write_all(&wire::request(&group, &headers, &metadata, &content))?;
+            part += group.len() as u16;
+            priorities.push(version.priority);
+        }
     }
-    writeln!(out, "],\"changes\":{}}}", serde_json::to_string(&converted.changes)?)
+    writeln!(
+        out,
+        "],\"changes\":{},\"priorities\":{},\"rules\":{}}}",
+        serde_json::to_string(&converted.changes)?,
+        serde_json::to_string(&priorities)?,
+        serde_json::to_string(&converted.rulings.explain())?,
+    )
 }
 
 fn readable(converted: &Converted) -> String {
-    let Converted { content, headers, changes, .. } = converted;
-    let mut report = Summary::default();
-    let groups = wire::group(converted.recipients.clone());
-    for (group, number) in groups.iter().zip(1..) {
-        report.heading(&format!("Request {number} of {}", groups.len()));
-        let group: Vec<&Recipient> = group.iter().collect();
-        for (recipient, field) in group.iter().zip(wire::fields(&group)) {
-            let label = match field {
-                Field::To => "to",
-                Field::Cc => "cc",
-                Field::Bcc => "bcc",
-            };
-            report.row(label, &mailbox(&recipient.mailbox.clone().into()));
+    let Converted { versions, rulings, changes, .. } = converted;
+    let (mut report, mut content) = (Summary::default(), converted.content.clone());
+    let groups = Vec::from_iter(versions.iter().map(|it| wire::group(it.recipients.clone())));
+    let (total, mut numbers) = (groups.iter().flatten().count(), 1..);
+    for (version, groups) in versions.iter().zip(&groups) {
+        for (group, number) in groups.iter().zip(&mut numbers) {
+            report.heading(&format!("Request {number} of {total}"));
+            show_recipients(&mut report, &Vec::from_iter(group));
         }
+        version.apply_to(&mut content);
+        show_message(&mut report, version, &content);
     }
+    for (heading, body) in [("Text", &content.text), ("HTML", &content.html)] {
+        body.iter().for_each(|body| report.body(heading, body));
+    }
+    for Explanation { name, recipients, actions } in rulings.explain() {
+        report.heading(&format!("Matched: {}", printable(&name)));
+        if recipients.len() < rulings.recipients().count() {
+            report.line(&format!("only for {}", recipients.join(", ")));
+        }
+        actions.iter().for_each(|action| report.line(&format!("- {action}")));
+    }
+    report.heading(if changes.is_empty() { "Nothing is changed or dropped." } else { "Changes" });
+    changes.iter().for_each(|change| report.line(&format!("- {change}")));
+    report.0
+}
+
+fn show_recipients(report: &mut Summary, group: &[&Recipient]) {
+    if let Some((name, value)) = wire::original_to(group) {
+        report.row("to", &group[0].mailbox.email);
+        return report.row("header", &format!("{name}: {value}"));
+    }
+    for (recipient, field) in group.iter().zip(wire::fields(group)) {
+        let label = match field {
+            Field::To => "to",
+            Field::Cc => "cc",
+            Field::Bcc => "bcc",
+        };
+        report.row(label, &mailbox(&recipient.mailbox.clone().into()));
+    }
+}
+
+fn show_message(
+    report: &mut Summary,
+    Version { headers, priority, .. }: &Version,
+    content: &Content,
+) {
     report.heading("Message");
     report.row("from", &mailbox(&content.from));
     content.reply_to.iter().for_each(|address| report.row("reply_to", &mailbox(address)));
     report.row("subject", &content.subject);
     report.row("category", &format!("{:?}", content.category).to_lowercase());
+    if *priority != Priority::Normal {
+        report.row("priority", priority.name());
+    }
     let switch = |on| if on { "on" } else { "off" };
     let (opens, clicks) = (switch(content.track_opens), switch(content.track_clicks));
     report.row("tracking", &format!("opens {opens}, clicks {clicks}"));
@@ -158,12 +210,6 @@ fn readable(converted: &Converted) -> String {
         let facts = format!("{}, {bytes} bytes{}", file.content_type, inline.unwrap_or_default());
         report.row("attachment", &format!("{} ({facts})", file.filename));
     }
-    for (heading, body) in [("Text", &content.text), ("HTML", &content.html)] {
-        body.iter().for_each(|body| report.body(heading, body));
-    }
-    report.heading(if changes.is_empty() { "Nothing is changed or dropped." } else { "Changes" });
-    changes.iter().for_each(|change| report.line(&format!("- {change}")));
-    report.0
 }
 
 #[derive(Default)]

@@ -148,7 +148,7 @@ impl Cluster {
         loop {
             let Reading { shared, version, mut roster, time, ahead, now } =
                 self.read(link, true).await?;
-            let (LaneSnapshot { quota, unmet: demand, admitted, .. }, pending) =
+            let (LaneSnapshot { quota, unmet: demand, admitted, sizes, .. }, pending) =
                 self.engine.lane(bird::NAME)?;
             let own = self.roster_entry(link, visit, pending, now);
             roster.require_api(&own.api, Some(own.instance), self.settings.lease, now)?;
@@ -171,7 +171,7 @@ impl Cluster {
                 _ => now.since(member.seen) < self.settings.lease,
             });
             let mut me = Member::new(self.instance, self.name.clone(), pending);
-            me.admitted = admitted;
+            (me.admitted, me.sizes) = (admitted, sizes);
             let mut ids = std::iter::repeat_with(|| self.ticket_id());
             let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
             let value = shared.encode(time, ahead)?;

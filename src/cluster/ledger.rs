@@ -1,13 +1,16 @@
 //! The value that a cluster keeps in Redis: the ledger, and whose turn it is. Each relay reads it,
 //! applies the ledger's own rules and writes it back if nobody else has. Does no I/O.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::view::Peer;
 use crate::clock::Moment;
+use crate::mail::Priority;
 use crate::quota::{Demand, Endpoint, Ledger, Pace, Ticket, instance_of};
+use crate::scheduler::{PASSES_FOR_A_TURN, PeerBacklog};
 
 /// A relay that wants tickets asks at least this often,
 pub(super) const POLL: Duration = Duration::from_millis(100);
@@ -28,6 +31,11 @@ pub(super) struct Member {
     /// By endpoint: whether its backlog is waiting for tickets, and how many that has had.
     wants: [bool; 2],
     served: [u64; 2],
+    /// Its admitted mail and its backlog, each by priority. An older release leaves them at 0.
+    pub sizes: [[u64; 3]; 2],
+    /// By endpoint: how often mail of a higher priority has passed its backlog, less what its turns
+    /// have made up for.
+    passed: [u64; 2],
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +56,27 @@ pub(super) struct Grant {
 impl Member {
     pub fn new(instance: u32, name: String, backlog: u64) -> Self {
         Self { instance, name, backlog, ..Self::default() }
+    }
+
+    /// Of its most pressing mail that goes at this pace, if that is known.
+    fn priority(&self, pace: Pace) -> Option<Priority> {
+        let sizes = self.sizes[usize::from(pace == Pace::Spread)];
+        Priority::ALL.into_iter().find(|priority| sizes[*priority as usize] > 0)
+    }
+
+    /// How its backlog ranks beside mail of this priority. `Less` goes first.
+    fn rank(&self, other: Option<Priority>) -> Ordering {
+        self.priority(Pace::Spread)
+            .zip(other)
+            .map_or(Ordering::Equal, |(own, other)| own.cmp(&other))
+    }
+
+    /// What of its backlog waits for single sends.
+    fn waiting(&self, now: Moment) -> PeerBacklog {
+        let sizes = self.priority(Pace::Spread).map_or([0, self.backlog, 0], |_| self.sizes[1]);
+        let turns_owed = self.passed[Endpoint::Send as usize] / PASSES_FOR_A_TURN;
+        let waits = self.waits_for(Endpoint::Send, now);
+        if waits { PeerBacklog { sizes, turns_owed } } else { PeerBacklog::default() }
     }
 
     fn waits_for(&self, endpoint: Endpoint, now: Moment) -> bool {
@@ -93,7 +122,7 @@ impl Shared {
             name: member.name.clone(),
             is_self: member.instance == own_instance,
             backlog: member.backlog,
-            waiting: if member.waits_for(Endpoint::Send, now) { member.backlog } else { 0 },
+            waiting: member.waiting(now),
             admitted: if now.since(member.seen) < ABSENT { member.admitted } else { 0 },
             seen: member.seen,
         };
@@ -102,8 +131,8 @@ impl Shared {
         peers
     }
 
-    /// Debits what `me` may have of `demand`. Admitted mail is served first come, first served;
-    /// backlogs take turns.
+    /// Debits what `me` may have of `demand`. Admitted mail is served first come, first served.
+    /// Backlogs of one priority take turns, and one of a lower priority gets a turn in ten.
     pub fn grant(
         &mut self,
         mut me: Member,
@@ -114,6 +143,9 @@ impl Shared {
         let before = self.members.iter().position(|member| member.instance == me.instance);
         let before = before.map(|index| self.members.swap_remove(index)).unwrap_or_default();
         (me.seen, me.served) = (now, before.served);
+        me.passed = before
+            .passed
+            .map(|passed| passed.min(PASSES_FOR_A_TURN * me.sizes[1].iter().sum::<u64>()));
         let mut grant = Grant { tickets: Vec::new(), unmet: demand, ready: None };
         let Grant { tickets, unmet, ready } = &mut grant;
         let interval = now.since(before.seen).min(ABSENT);
@@ -121,23 +153,37 @@ impl Shared {
             let lane = endpoint as usize;
             let take =
                 |ledger: &mut Ledger, id| ledger.take_after(interval, id, endpoint, pace, now);
-            let rivals = self.members.iter().filter(|m| m.waits_for(endpoint, now));
-            let least = rivals.map(|member| member.served[lane]).min();
-            let mut turn_ends = u64::MAX;
-            if let Some(least) = least.filter(|_| pace == Pace::Spread) {
+            let priority = me.priority(pace);
+            let rivals = |rank| {
+                let waiting = self.members.iter().filter(|m| m.waits_for(endpoint, now));
+                waiting.filter(move |rival| rival.rank(priority) == rank)
+            };
+            let is_outranked = rivals(Ordering::Less).next().is_some();
+            let least = rivals(Ordering::Equal).map(|member| member.served[lane]).min();
+            let most_passed = rivals(Ordering::Greater).map(|member| member.passed[lane]).max();
+            let mut allowed = u64::MAX;
+            if pace == Pace::Spread && (is_outranked || least.or(most_passed).is_some()) {
                 // Strict turns would hold the quota to the speed of polling, so a relay may get
                 // ahead by a little of the budget, and by half of what is overdue.
                 let mut trial = self.ledger.clone();
                 let due = (0..*wanted).take_while(|_| take(&mut trial, 0).is_ok()).count() as u64;
-                turn_ends =
-                    least + 1 + (self.ledger.budget(endpoint, now) / 32).min(1024) + due / 2;
-                if !before.waits_for(endpoint, now) {
-                    // Time spent idle earns nothing, and time spent alone costs nothing.
-                    me.served[lane] = me.served[lane].clamp(least, turn_ends);
+                let lead = 1 + (self.ledger.budget(endpoint, now) / 32).min(1024) + due / 2;
+                if let Some(least) = least {
+                    if !before.waits_for(endpoint, now) || before.rank(priority).is_ne() {
+                        // Time spent idle earns nothing, and time spent alone costs nothing.
+                        me.served[lane] = me.served[lane].clamp(least, least + lead);
+                    }
+                    allowed = (least + lead).saturating_sub(me.served[lane]);
+                }
+                if is_outranked {
+                    allowed = me.passed[lane] / PASSES_FOR_A_TURN;
+                } else if let Some(passed) = most_passed {
+                    allowed = allowed.min((PASSES_FOR_A_TURN * lead).saturating_sub(passed));
                 }
             }
+            let mut granted = 0;
             while *wanted > 0 {
-                let taken = match me.served[lane] < turn_ends {
+                let taken = match granted < allowed {
                     true => take(&mut self.ledger, ids.next().unwrap_or_default()),
                     // The peer cannot take its turn before the ledger would allow this one.
                     false => Err(take(&mut self.ledger.clone(), 0).err().unwrap_or(now) + TURN),
@@ -150,8 +196,14 @@ impl Shared {
                     }
                 }
                 *wanted -= 1;
-                me.served[lane] += u64::from(pace == Pace::Spread);
+                granted += 1;
             }
+            if pace == Pace::Spread {
+                me.served[lane] += granted;
+                me.passed[lane] = me.passed[lane].saturating_sub(PASSES_FOR_A_TURN * granted);
+            }
+            let lower = |m: &&mut Member| m.waits_for(endpoint, now) && m.rank(priority).is_gt();
+            self.members.iter_mut().filter(lower).for_each(|member| member.passed[lane] += granted);
             me.wants[lane] |= pace == Pace::Spread && *wanted > 0;
         }
         me.admitted = me.admitted.saturating_sub((demand.admitted - grant.unmet.admitted) as u64);
@@ -167,7 +219,13 @@ mod tests {
 
     /// What each of three relays with endless backlogs sends in ten windows, when Redis takes one
     /// write each `gap`. In a round, the relays write in any order, as often as they are in `round`.
-    fn shares(quota: u64, window: u64, gap: Duration, round: &[u32]) -> [u64; 3] {
+    fn shares(
+        quota: u64,
+        window: u64,
+        gap: Duration,
+        round: &[u32],
+        priorities: [Priority; 3],
+    ) -> [u64; 3] {
         let (mut shared, mut now, mut ids) = (Shared::default(), Moment(0), 0..);
         let (mut rng, mut round) = (fastrand::Rng::with_seed(7), round.to_vec());
         let (mut sent, mut spent) = ([0; 3], [0; 10]);
@@ -178,7 +236,8 @@ mod tests {
                 let second = now.since(Moment(0)).as_secs();
                 let Some(spent) = spent.get_mut((second / window) as usize) else { return sent };
                 let demand = Demand { backlog: 32, ..Demand::default() };
-                let me = Member::new(relay, String::new(), 1 << 20);
+                let mut me = Member::new(relay, String::new(), 1 << 20);
+                me.sizes[1][priorities[relay as usize] as usize] = me.backlog;
                 for ticket in shared.grant(me, demand, &mut ids, now).tickets {
                     assert!(*spent < quota, "a 429");
                     *spent += 1;
@@ -196,11 +255,28 @@ mod tests {
         let paces = [(20, &[0, 1, 2][..]), (120, &[0, 1, 2]), (30, &[0, 0, 0, 0, 1, 1, 1, 1, 2])];
         for (quota, window) in [(10, 60), (100, 10), (1000, 60)] {
             for (gap, round) in paces {
-                let sent = shares(quota, window, Duration::from_millis(gap), round);
+                let sent =
+                    shares(quota, window, Duration::from_millis(gap), round, [Priority::Normal; 3]);
                 let case = format!("{quota} in {window} s, {gap} ms, {round:?}: {sent:?}");
                 println!("{case}");
                 assert!(sent.iter().sum::<u64>() * 100 >= quota * 10 * 98, "{case}");
                 assert!(sent.iter().all(|sent| sent * 100 >= quota * 10 * 30), "{case}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_relay_with_a_lower_priority_gets_about_a_turn_in_ten() {
+        use Priority::{Bulk, Normal, Urgent};
+        for priorities in [[Urgent, Normal, Bulk], [Normal, Bulk, Bulk], [Urgent, Urgent, Bulk]] {
+            for (quota, window) in [(10, 60), (100, 10), (1000, 60)] {
+                let sent = shares(quota, window, Duration::from_millis(20), &[0, 1, 2], priorities);
+                let case = format!("{quota} in {window} s, {priorities:?}: {sent:?}");
+                assert!(sent.iter().sum::<u64>() * 100 >= quota * 10 * 98, "{case}");
+                for (sent, _) in sent.iter().zip(priorities).filter(|(_, it)| *it != priorities[0])
+                {
+                    assert!((8..=11).contains(&(sent * 10 / quota)), "{case}");
+                }
             }
         }
     }

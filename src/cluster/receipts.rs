@@ -66,9 +66,9 @@ impl Submission {
 
 impl Cluster {
     /// As [`crate::engine::Engine::submit`], with the receipts of the whole cluster.
-    pub async fn submit(&self, message: NewMessage, mode: OnExhausted) -> Result<Verdict, Halted> {
+    pub async fn submit(&self, message: NewMessage, given: Admission) -> Result<Verdict, Halted> {
         let Some(fingerprint) = message.summary.fingerprint else {
-            return self.engine.submit(message, Admission { mode, ..Admission::default() }).await;
+            return self.engine.submit(message, given).await;
         };
         let keys = message.receipt_keys();
         let under_way = self.begin_submission(&keys).await;
@@ -95,9 +95,9 @@ impl Cluster {
 
         let claims: Vec<Claim> = submission.found.iter().map(claim).collect();
         let given = Admission {
-            mode,
             claims: claims.clone(),
-            withhold_until: withhold_until.filter(|_| mode == OnExhausted::Hold),
+            withhold_until: withhold_until.filter(|_| given.mode == OnExhausted::Hold),
+            ..given
         };
         let verdict = self.engine.submit(message, given).await?;
         // A receipt is spent only together with a 250.

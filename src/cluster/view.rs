@@ -1,6 +1,7 @@
 //! The cluster as the operator sees it.
 
 use crate::clock::Moment;
+use crate::scheduler::PeerBacklog;
 
 /// The cluster, as this relay last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,7 +31,7 @@ pub struct Peer {
     /// Requests that it has yet to send.
     pub backlog: u64,
     /// Those of them that are waiting for the quota, and for nothing else.
-    pub waiting: u64,
+    pub waiting: PeerBacklog,
     /// Those that it has admitted, which go before any backlog.
     pub admitted: u64,
     pub seen: Moment,

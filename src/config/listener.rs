@@ -1,26 +1,13 @@
 //! The `[[listener]]` and `[[user]]` tables: where mail comes in, and from whom.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use serde::{Deserialize, Deserializer};
 
 use super::secret::Secret;
-use crate::convert::SendOptions;
-
-/// What happens to a message when the quota is exhausted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OnExhausted {
-    /// 452, but kept and drained.
-    #[default]
-    Hold,
-    /// 250, kept and drained.
-    Queue,
-    /// 452, and nothing kept.
-    Refuse,
-}
+use crate::rules::{Network, OnExhausted, SendOptions};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -100,29 +87,6 @@ pub struct User {
     pub allowed_from: Vec<String>,
     #[serde(default)]
     pub send: SendOptions,
-}
-
-/// A network in CIDR form, or a single address.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Network(IpNet);
-
-impl TryFrom<String> for Network {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network
-            .map(|network| Self(unmapped(network)))
-            .map_err(|_| r#"expected an IP address, or a network such as "10.0.0.0/8""#)
-    }
-}
-
-/// A client at `::ffff:10.0.0.1` is known as `10.0.0.1`, so its network must be spelled so too.
-fn unmapped(network: IpNet) -> IpNet {
-    let IpNet::V6(v6) = network else { return network };
-    let v4 = v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96));
-    v4.and_then(|(address, length)| Ipv4Net::new(address, length).ok()).map_or(network, IpNet::V4)
 }
 
 fn networks<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<IpNet>, D::Error> {

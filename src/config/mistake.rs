@@ -6,7 +6,11 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 /// The parsers' words for what they expected, and ours.
-const REWORDINGS: [(&str, &str); 11] = [
+const REWORDINGS: [(&str, &str); 15] = [
+    ("expected struct When", r#"expected a table, as in when = { user = "shop" }"#),
+    ("expected struct Limit", LIMIT),
+    ("expected a nonzero", "expected a whole number, at least 1 and without quotes"),
+    ("expected a map", r#"expected names with their values, as in { name = "value" }"#),
     ("expected a duration", r#"expected a time in quotes, such as "30s", "15m" or "5d""#),
     ("expected parsable string", SIZE),
     ("expected an integer or string", SIZE),
@@ -21,6 +25,7 @@ const REWORDINGS: [(&str, &str); 11] = [
 ];
 const SINGLE_TABLES: [&str; 9] =
     ["api", "spool", "http", "log", "limits", "send", "mail", "notices", "cluster"];
+const LIMIT: &str = r#"expected a table, as in limit = { per = "client", messages = 500, every = "1h", over = "defer" }"#;
 const SIZE: &str = r#"expected a size such as "20MB" or "1GiB""#;
 const ADDRESS: &str = r#"expected an IP address and a port, such as "127.0.0.1:2525" or "[::]:25""#;
 

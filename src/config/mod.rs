@@ -6,14 +6,17 @@ mod listener;
 mod mistake;
 mod placeholder;
 mod root;
+mod rule_mistakes;
+mod rules;
 mod secret;
 mod tables;
 mod validate;
 
 pub use self::file::SYSTEM_FILE;
 pub use self::limits::Limits;
-pub use self::listener::{Auth, Listener, OnExhausted, Tls, User};
+pub use self::listener::{Auth, Listener, Tls, User};
 pub use self::root::Config;
 pub use self::secret::Secret;
 pub use self::tables::{Api, Cluster, Http, Log, LogFormat, LogLevel, Notices, Spool};
 pub use self::validate::check_base_url;
+pub use crate::rules::OnExhausted;

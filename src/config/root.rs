@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::limits::Limits;
 use super::listener::{Listener, User};
 use super::tables::{Api, Cluster, Http, Log, Notices, Spool};
-use crate::convert::{MailRules, Rules, SendOptions};
+use crate::convert::MailRules;
+use crate::rules::{RuleSet, SendOptions};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +27,7 @@ pub struct Config {
     pub cluster: Option<Cluster>,
     pub listener: Vec<Listener>,
     pub user: Vec<User>,
+    pub rule: RuleSet,
 }
 
 impl Default for Config {
@@ -43,24 +45,7 @@ impl Default for Config {
             cluster: None,
             listener: vec![Listener::default()],
             user: Vec::new(),
-        }
-    }
-}
-
-impl Config {
-    /// The rules for mail from `user` on `listener`.
-    pub fn rules<'a>(
-        &'a self,
-        listener: Option<&'a Listener>,
-        user: Option<&'a User>,
-    ) -> Rules<'a> {
-        Rules {
-            mail: &self.mail,
-            send: [Some(&self.send), listener.map(|l| &l.send), user.map(|u| &u.send)],
-            charset: listener
-                .and_then(|l| l.charset.as_ref())
-                .and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes())),
-            allowed_from: user.map_or(&[], |u| &u.allowed_from),
+            rule: RuleSet::default(),
         }
     }
 }

@@ -17,7 +17,8 @@ use super::listener::{Listener, Tls, User};
 use super::mistake::Mistake;
 use super::root::Config;
 use super::tables::DAY;
-use crate::convert::{check_address_pattern, is_address};
+use crate::mail::address::is_address;
+use crate::rules::pattern::check_address_pattern;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 /// Bounds that keep sums of times and instants from overflowing.
@@ -104,6 +105,7 @@ pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
         );
         user(each, &table, &mut found);
     }
+    found.0.extend(super::rule_mistakes::mistakes(&config.rule));
     found.0
 }
 

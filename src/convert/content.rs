@@ -1,14 +1,15 @@
 //! A message's content as the JSON that Bird takes.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::mail::Mailbox;
+use crate::rules::Category;
 
 /// Bytes in one request, single or batch.
 pub const MAX_REQUEST_BYTES: usize = 20_000_000;
 
 /// A [`Mailbox`] as Bird reads it: `name` is left out, never null.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Address {
     pub email: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -19,14 +20,6 @@ impl From<Mailbox> for Address {
     fn from(Mailbox { email, name }: Mailbox) -> Self {
         Self { email, name }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Category {
-    #[default]
-    Transactional,
-    Marketing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -49,7 +42,7 @@ pub struct Attachment {
 ///
 /// Category and tracking are always written, because Bird's defaults are marketing and on. There
 /// is no `parameters` field: its presence would make a template of `{{ x }}` in the text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Content {
     pub from: Address,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use super::changes::Changes;
-use super::content::Category;
 use super::header::{Header, has_prefix, is_listed};
 use super::line::quoted;
 use super::unlabelled::Unlabelled;
 use crate::mail::{Field, Recipient};
+use crate::rules::{Category, pattern};
 
-const MAX_HEADERS: usize = 25;
-const MAX_VALUE_CHARS: usize = 998;
+pub const MAX_HEADERS: usize = 25;
+pub const MAX_VALUE_CHARS: usize = 998;
 const MAX_NAME_BYTES: usize = 76;
 
 /// In order of importance. Of each, only the first is passed on.
@@ -63,25 +63,34 @@ fn rank(name: &str) -> Option<usize> {
     Some(IMPORTANT.len() + tier)
 }
 
+/// Whether a header of this name becomes a field of the request, and so is never passed on.
+pub fn is_converted(name: &str) -> bool {
+    is_listed(name, CONVERTED)
+}
+
+/// `recipients` are all of the message's. `removed` are patterns of names, in lower case.
 pub fn select(
     header: &Header,
     unlabelled: Unlabelled,
     category: Category,
     recipients: &[Recipient],
+    removed: &[String],
     changes: &mut Changes,
 ) -> Vec<(String, String)> {
     let blind = recipients.iter().filter(|r| r.field == Field::Bcc && recipients.len() > 1);
     let blind: HashSet<String> = blind.map(|r| r.mailbox.email.to_lowercase()).collect();
     let mut dropped = Dropped::default();
     let mut candidates = Vec::new();
-    for field in header.fields.iter().filter(|field| !is_listed(field.name, CONVERTED)) {
+    for field in header.fields.iter().filter(|field| !is_converted(field.name)) {
         let name = field.name;
         let Some(rank) = rank(name) else {
             dropped.add("not passed on", name);
             continue;
         };
         let value = unlabelled.field(field.value);
-        if category == Category::Marketing && has_prefix(name, "list-unsubscribe") {
+        if removed.iter().any(|removed| pattern::fits(removed, &name.to_ascii_lowercase())) {
+            dropped.add("removed by a rule", name);
+        } else if category == Category::Marketing && has_prefix(name, "list-unsubscribe") {
             dropped.add("left out, as Bird sets them on marketing mail", name);
         } else if has_prefix(name, "x-") && names_any(&value, &blind) {
             dropped.add("left out, as they name a blind recipient", name);

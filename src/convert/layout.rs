@@ -9,10 +9,10 @@ use super::line::quoted;
 use super::locations::{self, Page};
 use super::part::{Part, bare_id};
 use super::rejection::Rejection;
-use super::rules::SignedMail;
 use super::text::Text;
 use super::unlabelled::Unlabelled;
 use super::{charset, size, transfer};
+use crate::rules::SignedMail;
 
 #[derive(Default)]
 pub struct Layout<'p> {

@@ -4,7 +4,8 @@
 //! [`convert`] takes these steps, each in the file of that name:
 //!
 //! 1. `mime` divides the message into a tree of parts.
-//! 2. `recipients`, `sender` and `forwarded_headers` read the envelope and the top header.
+//! 2. `recipients` reads the envelope. `versions` applies the rules to each recipient, and with
+//!    `sender` and `forwarded_headers` reads the top header.
 //! 3. `layout` decides which parts are bodies and which are files.
 //! 4. `digest` hashes what a reader would see, so that a client's retry can be recognised.
 //! 5. `body` makes one text, one HTML and the attachments, and `size` checks that they fit.
@@ -20,14 +21,12 @@ mod digest;
 mod forwarded_headers;
 mod header;
 mod layout;
-mod line;
 mod links;
 mod local;
 mod locations;
 mod mime;
 mod parameters;
 mod part;
-mod pattern;
 mod recipients;
 mod rejection;
 mod rfc2047;
@@ -38,22 +37,28 @@ mod text;
 mod transfer;
 mod unlabelled;
 mod validate;
+mod versions;
 
 pub use self::address::is_address;
 use self::changes::Changes;
-pub use self::content::{Address, Attachment, Category, Content, MAX_REQUEST_BYTES, Tag};
+pub use self::content::{Address, Attachment, Content, MAX_REQUEST_BYTES, Tag};
 pub use self::digest::Identity;
+pub use self::forwarded_headers::{MAX_HEADERS, MAX_VALUE_CHARS, is_converted};
 use self::header::Header;
 use self::layout::Layout;
 pub use self::local::{SplitMessage, split_message, with_raw_files_encoded};
-pub use self::pattern::{check_address_pattern, matches as matches_pattern};
-pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, resolve_recipient};
+pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, accept_recipient, resolve_recipient};
 pub use self::rejection::Rejection;
-pub use self::rules::{MailRules, Rules, SendOptions, SenderRule, SignedMail};
-pub use self::sender::configured_sender;
+pub use self::rules::{MailRules, Rules, SenderRule};
+pub use self::sender::{Choice, Claims, check_allowed_from, configured_sender};
 pub use self::size::MAX_MESSAGE_BYTES;
 use self::unlabelled::Unlabelled;
-use crate::mail::{Envelope, Recipient};
+pub use self::validate::check_sender;
+pub use self::versions::Version;
+use crate::mail::{Envelope, line};
+use crate::rules::Rulings;
+pub use crate::rules::pattern::matches as matches_pattern;
+pub use crate::rules::{Category, SendOptions, SignedMail};
 
 const MAX_SUBJECT_CHARS: usize = 998;
 /// A message that has passed more servers than this is going in circles (RFC 5321, 6.3).
@@ -62,13 +67,13 @@ const MAX_RECEIVED: usize = 50;
 /// A message in the form that Bird takes, and what is needed to recognise a retry of it.
 #[derive(Clone, Debug)]
 pub struct Converted {
-    /// The envelope's recipients, resolved, each once.
-    pub recipients: Vec<Recipient>,
-    /// At most 25, the important ones first.
-    pub headers: Vec<(String, String)>,
+    /// At least one. Together they have the envelope's recipients, resolved, each once.
+    pub versions: Vec<Version>,
+    /// That of the first version. [`Version::apply_to`] makes it that of another.
     pub content: Content,
-    /// The From as it was submitted, if that of `content` is another.
-    pub original_from: Option<String>,
+    pub rulings: Rulings,
+    /// The From as it was submitted.
+    pub submitted_from: String,
     pub message_id: Option<String>,
     pub identity: Identity,
     /// The Date header in seconds since 1970. `None` if it is absent or unreadable.
@@ -94,36 +99,35 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         Unlabelled::new(root.first_leaf().content_type.token("charset"), rules.charset);
 
     let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;
-    let sender::Sender { from, original_from, reply_to } =
-        sender::choose(envelope, header, unlabelled, rules, &mut changes)?;
+    let author = sender::author(header, unlabelled, &mut changes);
+    let from = author.as_ref().map_or(&envelope.mail_from, |author| &author.email);
+    let message = versions::Message {
+        header,
+        unlabelled,
+        author: author.as_ref(),
+        claims: Claims { from, mail_from: &envelope.mail_from },
+        recipients: &recipients,
+    };
+    let (versions, rulings) = versions::divide(&message, rules, &mut changes)?;
     let subject = subject(header, unlabelled, &mut changes);
-    let send = rules.send_options(&mut changes);
-    let category = send.category.unwrap_or_default();
-    let headers =
-        forwarded_headers::select(header, unlabelled, category, &recipients, &mut changes);
 
-    let layout = Layout::of(&root, unlabelled, rules.mail.signed, &mut changes)?;
+    let layout = Layout::of(&root, unlabelled, rulings.signed(), &mut changes)?;
     let digest = digest::of(envelope, header, &layout);
     let body = body::compose(layout, &mut changes)?;
-    let content = Content {
-        from: from.into(),
-        reply_to: reply_to.into_iter().map(Into::into).collect(),
+    let mut content = Content {
         subject,
-        category,
-        track_opens: send.track_opens.unwrap_or(false),
-        track_clicks: send.track_clicks.unwrap_or(false),
-        tags: send.tags.into_iter().map(|(name, value)| Tag { name, value }).collect(),
-        ip_pool_id: send.ip_pool_id,
         text: body.text,
         html: body.html,
         attachments: body.attachments,
+        ..Content::default()
     };
+    versions[0].apply_to(&mut content);
     size::check_converted(&content)?;
     Ok(Converted {
-        recipients,
-        headers,
+        versions,
         content,
-        original_from,
+        rulings,
+        submitted_from: from.clone(),
         message_id: header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned()),
         identity: digest::identity(header),
         date: header.date(),

@@ -9,7 +9,8 @@ use super::line::quoted;
 use super::rejection::Rejection;
 use super::rules::MailRules;
 use super::unlabelled::Unlabelled;
-use crate::mail::{Envelope, Field, Recipient};
+use crate::mail::{Envelope, Field, Recipient, Role};
+use crate::rules::{Fate, Rule, RuleSet};
 
 /// Of one message, after aliases.
 pub const MAX_ENVELOPE_RECIPIENTS: usize = 1_000;
@@ -43,6 +44,27 @@ pub fn resolve_recipient(address: &str, mail: &MailRules) -> Result<Vec<String>,
         return Err(Rejection { code: 550, status: "5.4.6", reason });
     }
     Ok(resolved)
+}
+
+/// The same, unless one of them is forbidden by a rule that needs no message to match. `rules` are
+/// those for the client.
+pub fn accept_recipient(
+    address: &str,
+    mail: &MailRules,
+    rules: &RuleSet,
+) -> Result<Vec<String>, Rejection> {
+    let (resolved, rules) = (resolve_recipient(address, mail)?, rules.for_any_message());
+    for email in &resolved {
+        if let Fate::Forbidden(rule) = rules.for_recipient(email).fate(email) {
+            return Err(forbidden(address, rule));
+        }
+    }
+    Ok(resolved)
+}
+
+pub fn forbidden(address: &str, rule: &Rule) -> Rejection {
+    let reason = format!("{rule} allows no mail to {}", quoted(address));
+    Rejection { code: 550, status: "5.7.1", reason }
 }
 
 /// An alias without a domain also stands for that name at a local host: `root@container`.
@@ -172,6 +194,7 @@ pub fn sort(
                 mailbox: address::named(email, name, changes),
                 field: rank.0,
                 original,
+                role: Role::Addressed,
             };
             let index = *indices.entry(key).or_insert(sorted.len());
             match sorted.get_mut(index) {

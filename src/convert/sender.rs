@@ -1,4 +1,4 @@
-//! Chooses From and Reply-To: rewrites senders by rule, and holds a user to the allowed ones.
+//! Chooses From and Reply-To: rewrites senders by rule, and holds them to the allowed ones.
 
 use std::collections::HashSet;
 
@@ -6,60 +6,91 @@ use super::address;
 use super::changes::Changes;
 use super::header::Header;
 use super::line::quoted;
-use super::pattern::matches;
 use super::rejection::Rejection;
-use super::rules::{MailRules, Rules, SenderRule};
+use super::rules::MailRules;
 use super::unlabelled::Unlabelled;
-use crate::mail::{Envelope, Mailbox};
+use crate::mail::Mailbox;
+use crate::rules::RuleSet;
 
 const MAX_REPLY_TO: usize = 25;
 
-pub struct Sender {
-    pub from: Mailbox,
-    /// The address that was submitted, if `from` is another.
-    pub original_from: Option<String>,
-    pub reply_to: Vec<Mailbox>,
+/// The senders that a message names.
+#[derive(Clone, Copy)]
+pub struct Claims<'a> {
+    /// The From header's address, else the envelope's sender.
+    pub from: &'a str,
+    pub mail_from: &'a str,
 }
 
-pub fn choose(
-    envelope: &Envelope,
+/// The sender that the rules give.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// With a name only if the config gives one.
+    pub from: Mailbox,
+    /// The address that it replaces, if replies can go there.
+    pub replaced: Option<String>,
+}
+
+impl Claims<'_> {
+    /// Chooses the sender, and leaves of `rules` those that match it. `when.from` is compared with
+    /// the From, and with the envelope's sender too where that takes the place of an unusable From.
+    pub fn choose(self, rules: &RuleSet, mail: &MailRules) -> (Option<Choice>, RuleSet) {
+        let found = [self.from, self.mail_from].into_iter().find_map(|claimed| {
+            Some((sender_for(claimed, &rules.for_senders(&[claimed]), mail)?, claimed))
+        });
+        let found =
+            found.or_else(|| Some((configured_sender(mail.default_from.as_ref()?)?, self.from)));
+        let claimed = found.as_ref().map_or(self.from, |(_, claimed)| claimed);
+        let rules = rules.for_senders(&[self.from, claimed]);
+        let choice = found.map(|(from, claimed)| {
+            let is_other = |old: &String| !old.eq_ignore_ascii_case(&from.email);
+            let replaced =
+                address::usable(claimed).filter(|old| is_other(old) && !address::is_private(old));
+            Choice { from, replaced }
+        });
+        (choice, rules)
+    }
+}
+
+/// Holds the From that is to leave to every `allowed_from` among `rules`.
+pub fn check_allowed_from(from: &str, rules: &RuleSet) -> Result<(), Rejection> {
+    let reason = match rules.forbidding_sender(from) {
+        None => return Ok(()),
+        Some(rule) if rule.is_short_form() => {
+            format!("this user may not send from {}", quoted(from))
+        }
+        Some(rule) => format!("{rule} allows no mail from {}", quoted(from)),
+    };
+    Err(Rejection { code: 550, status: "5.7.1", reason })
+}
+
+/// From and Reply-To, for the `choice` that was made for a message by `author`.
+pub fn mailboxes(
+    choice: Choice,
+    author: Option<&Mailbox>,
     header: &Header,
     unlabelled: Unlabelled,
-    rules: &Rules,
     changes: &mut Changes,
-) -> Result<Sender, Rejection> {
-    let author = author(address::mailboxes(header, "From", unlabelled), changes);
-    let original = author.as_ref().map_or(&envelope.mail_from, |author| &author.email);
-    let (chosen, claimed) = [original, &envelope.mail_from]
-        .into_iter()
-        .find_map(|claimed| Some((sender_for(claimed, rules.mail)?, claimed)))
-        .or_else(|| Some((configured_sender(rules.mail.default_from.as_ref()?)?, original)))
-        .ok_or_else(|| no_sender(original))?;
-    let allowed = rules.allowed_from;
-    if !allowed.is_empty() && !allowed.iter().any(|pattern| matches(pattern, &chosen.email)) {
-        let reason = format!("this user may not send from {}", quoted(&chosen.email));
-        return Err(Rejection { code: 550, status: "5.7.1", reason });
+) -> (Mailbox, Vec<Mailbox>) {
+    let Choice { from, replaced } = choice;
+    match author {
+        None => changes.note(format!("there is no From: it is {}", quoted(&from.email))),
+        Some(Mailbox { email, .. }) if *email != from.email => {
+            changes.note(format!("the sender {} is {}", quoted(email), quoted(&from.email)));
+        }
+        Some(_) => {}
     }
-    if author.is_none() {
-        changes.note(format!("there is no From: it is {}", quoted(&chosen.email)));
-    } else if chosen.email != *original {
-        changes.note(format!("the sender {} is {}", quoted(original), quoted(&chosen.email)));
-    }
-
-    // `From: Backup Job` is a name with no address.
-    let only_name = Some(original).filter(|text| text.contains(' ') && !text.contains('@'));
-    let name = author.as_ref().and_then(|author| author.name.as_ref().or(only_name));
-    let name = name.map(String::as_str);
+    let name = author.and_then(|Mailbox { email, name }| {
+        // `From: Backup Job` is a name with no address.
+        let is_name = email.contains(' ') && !email.contains('@');
+        name.as_deref().or(is_name.then_some(email.as_str()))
+    });
     let mut reply_to = reply_to(header, unlabelled, changes);
-    let replaced = address::usable(claimed).filter(|old| !old.eq_ignore_ascii_case(&chosen.email));
-    if let Some(replaced) = replaced.filter(|old| reply_to.is_empty() && !address::is_private(old))
-    {
+    if let Some(replaced) = replaced.filter(|_| reply_to.is_empty()) {
         changes.note(format!("replies go to the original sender {}", quoted(&replaced)));
         reply_to.push(address::named(replaced, name, changes));
     }
-    let original_from = (chosen.email != *original).then(|| original.clone());
-    let from = address::named(chosen.email, chosen.name.as_deref().or(name), changes);
-    Ok(Sender { from, original_from, reply_to })
+    (address::named(from.email, from.name.as_deref().or(name), changes), reply_to)
 }
 
 /// A sender in the config: an address, or `Name <address>`.
@@ -69,8 +100,8 @@ pub fn configured_sender(text: &str) -> Option<Mailbox> {
 }
 
 /// The first mailbox with a domain, else the first.
-fn author(all: Vec<Mailbox>, changes: &mut Changes) -> Option<Mailbox> {
-    let all = address::with_whole_names(all);
+pub fn author(header: &Header, unlabelled: Unlabelled, changes: &mut Changes) -> Option<Mailbox> {
+    let all = address::with_whole_names(address::mailboxes(header, "From", unlabelled));
     let mut with_domain = all.iter().filter(|mailbox| mailbox.email.contains('@'));
     let author = with_domain.next().or(all.first()).cloned();
     if with_domain.next().is_some() {
@@ -79,19 +110,18 @@ fn author(all: Vec<Mailbox>, changes: &mut Changes) -> Option<Mailbox> {
     author
 }
 
-/// The first matching rule's sender, else the claimed one if Bird can use it.
-fn sender_for(claimed: &str, mail: &MailRules) -> Option<Mailbox> {
-    let mut matching = mail.sender_rule.iter().filter(|rule| matches(&rule.pattern, claimed));
-    match matching.find_map(|rule| rewritten(claimed, rule)) {
+/// The sender that `rules` give, else the claimed one if Bird can use it.
+fn sender_for(claimed: &str, rules: &RuleSet, mail: &MailRules) -> Option<Mailbox> {
+    match rules.last(|rule| rewritten(claimed, rule.from.as_ref()?)) {
         Some(sender) => Some(sender),
         None if mail.default_from.is_some() && address::is_private(claimed) => None,
         None => address::usable(claimed).map(|email| Mailbox { email, name: None }),
     }
 }
 
-/// `None` if the rule keeps the local part, and `claimed` has none that can be kept.
-fn rewritten(claimed: &str, rule: &SenderRule) -> Option<Mailbox> {
-    let Mailbox { mut email, name } = configured_sender(&rule.from)?;
+/// `None` if the `new` sender keeps the local part, and `claimed` has none that can be kept.
+fn rewritten(claimed: &str, new: &str) -> Option<Mailbox> {
+    let Mailbox { mut email, name } = configured_sender(new)?;
     if email.contains('*') {
         let local = address::local_part(address::split(claimed.trim()).0)?;
         email = address::usable(&email.replace('*', &local))?;
@@ -99,7 +129,7 @@ fn rewritten(claimed: &str, rule: &SenderRule) -> Option<Mailbox> {
     Some(Mailbox { email, name })
 }
 
-fn no_sender(original: &str) -> Rejection {
+pub fn no_sender(original: &str) -> Rejection {
     let fault = match original {
         "" => "the message names no sender".into(),
         _ => format!("the sender {} is not a full address", quoted(original)),

@@ -1,12 +1,13 @@
-//! Checks the `[mail]` and `[send]` tables.
+//! Checks the `[mail]` table.
 
 use std::collections::HashSet;
 
+use super::address;
 use super::line::quoted;
 use super::recipients::{alias, resolve_recipient};
-use super::rules::{MAX_TAGS, MailRules, SendOptions, SenderRule};
+use super::rules::{MailRules, SenderRule};
 use super::sender::configured_sender;
-use super::{address, pattern};
+use crate::rules::pattern;
 
 /// A dotted key within the table, and what is wrong with it.
 type Complaint = (String, String);
@@ -75,12 +76,12 @@ impl MailRules {
 }
 
 /// Returns the address of a sender in the config.
-fn check_sender(text: &str) -> Result<String, String> {
+pub fn check_sender(text: &str) -> Result<String, String> {
     let sender = configured_sender(text).map(|sender| sender.email);
     let is_back_reference =
         |email: &str| ["$1", "${1}", "%s@", "%u@"].iter().any(|mark| email.starts_with(mark));
     if text.starts_with(['@', '\\']) || sender.as_deref().is_some_and(is_back_reference) {
-        return Err(r#"to keep the local part, write "*@example.com" in a mail.sender_rule"#.into());
+        return Err(r#"to keep the local part, write "*@example.com" in a rule"#.into());
     }
     sender.ok_or_else(|| format!("{} is not a full address", quoted(text)))
 }
@@ -123,34 +124,4 @@ fn unsupported_target(target: &str) -> Option<&'static str> {
     } else {
         return None;
     })
-}
-
-impl SendOptions {
-    pub fn validate(&self) -> Result<(), Complaint> {
-        let is_word = |text: &str, longest| {
-            (1..=longest).contains(&text.len())
-                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-        };
-        // The id is a ULID in lower case.
-        let is_digit = |byte: u8| b"0123456789abcdefghjkmnpqrstvwxyz".contains(&byte);
-        let is_pool = |id: &str| id == "shared" || id.len() == 26 && id.bytes().all(is_digit);
-        if let Some(pool) = &self.ip_pool_id
-            && !pool.strip_prefix("ipp_").is_some_and(is_pool)
-        {
-            let complaint = "a pool is ipp_shared, or ipp_ and the 26 characters of its id";
-            return Err(("ip_pool_id".into(), complaint.into()));
-        }
-        if self.tags.len() > MAX_TAGS {
-            return Err(("tags".into(), format!("Bird takes at most {MAX_TAGS} tags")));
-        }
-        for (name, value) in &self.tags {
-            for (what, text, longest) in [("name", name, 32), ("value", value, 64)] {
-                if !is_word(text, longest) {
-                    let complaint = format!("a tag's {what} is 1 to {longest} of A-Z a-z 0-9 _ -");
-                    return Err((format!("tags.{name}"), complaint));
-                }
-            }
-        }
-        Ok(())
-    }
 }

@@ -111,11 +111,12 @@ impl Engine {
     }
 }
 
-/// An open batch is expired whole, by its lane.
+/// An open batch is expired whole, by its lane. Only the operator ends a quarantine.
 fn is_old(request: &Request, config: &Config, now: Moment) -> bool {
     match request.failure() {
         Some(failure) if failure.awaiting_notice && config.notices.is_some() => false,
         Some(failure) => now.since(failure.at.running) >= config.spool.keep_failed,
+        None if request.is_quarantined() => false,
         None => request.is_idle() && now.since(request.queued) >= config.spool.expire_after,
     }
 }
@@ -125,7 +126,7 @@ fn end_old(State { queue, scheduler, .. }: &mut State, id: RequestId, config: &C
     let Some(request) = queue.request(id).cloned() else { return };
     if !is_old(&request, config, queue.now.running) {
         return queue.whereabouts.watch(&request);
-    } else if !request.is_pending() {
+    } else if request.has_failed() {
         return queue.finish(id, Ending::Discarded(request.error.unwrap_or_default()));
     }
     let life = humantime::format_duration(config.spool.expire_after);

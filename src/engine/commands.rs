@@ -6,12 +6,39 @@ use std::sync::Arc;
 use super::core::{Engine, Result};
 use super::state::State;
 use crate::queue::{Ending, Need, NewMessage, QueueId, Request, RequestId};
-use crate::upstream::Upstream;
+use crate::upstream::{Renewed, Upstream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Action {
     Retry,
     Delete,
+    Quarantine,
+    Release,
+}
+
+impl Action {
+    /// Whether it means anything for a request in this state. A retry is no way out of quarantine.
+    pub fn suits(self, request: &Request) -> bool {
+        match self {
+            Self::Retry => !request.is_quarantined(),
+            Self::Delete => true,
+            Self::Quarantine => request.is_pending(),
+            Self::Release => request.is_quarantined(),
+        }
+    }
+}
+
+/// A request as the operator's command saw it, and what the present rules say of it.
+pub struct Chosen {
+    pub request: Request,
+    /// Its new edits and sender, if it is to have another. Or why it must not be sent.
+    pub ruling: std::result::Result<Option<Renewed>, String>,
+}
+
+impl From<Request> for Chosen {
+    fn from(request: Request) -> Self {
+        Self { request, ruling: Ok(None) }
+    }
 }
 
 /// What an action did to one request.
@@ -21,8 +48,10 @@ pub enum Effect {
     Done(Box<Request>),
     /// It has left the queue, or is no longer one of those that were asked for.
     Gone,
-    /// It is being sent, is in a batch whose outcome is open, or has just been divided.
+    /// It is being sent, is in a batch whose outcome is open, or has just been changed.
     Busy,
+    /// By a rule, so it stays as it is.
+    Forbidden,
 }
 
 impl Engine {
@@ -49,33 +78,19 @@ impl Engine {
         self.command(&[], |it| it.scheduler.lanes_mut().for_each(|l| l.flush(it.queue.now.running)))
     }
 
-    /// Retries or deletes those of the `chosen` requests that are `still_wanted`, since the drain or
-    /// another operator may have been at them.
+    /// Acts on those of the `chosen` requests that are `still_wanted`, since the drain or another
+    /// operator may have been at them.
     pub fn change(
         &self,
         action: Action,
-        chosen: &[Request],
+        chosen: &[Chosen],
         still_wanted: impl Fn(&Request) -> bool,
     ) -> Result<Vec<Effect>> {
-        let change = |State { queue, scheduler, .. }: &mut State, seen: &Request| {
-            let request = match queue.request(seen.id()).cloned() {
-                Some(it) if !it.is_idle() || !it.indexes().eq(seen.indexes()) => {
-                    return Effect::Busy;
-                }
-                Some(request) if still_wanted(&request) => request,
-                _ => return Effect::Gone,
-            };
-            scheduler.remove(&request);
-            match action {
-                Action::Delete => queue.finish(request.id(), Ending::Deleted),
-                Action::Retry if request.is_pending() => {}
-                Action::Retry => queue.retry(request.id()),
-            }
-            queue.request(request.id()).inspect(|it| scheduler.enqueue(it, queue.now.running));
-            Effect::Done(Box::new(request))
-        };
-        let needs = Need::messages_of(chosen.iter().map(Request::id));
-        self.command(&needs, |state| chosen.iter().map(|seen| change(state, seen)).collect())
+        let needs = Need::messages_of(chosen.iter().map(|it| it.request.id()));
+        let is_wanted = |request: &Request| action.suits(request) && still_wanted(request);
+        self.command(&needs, |it| {
+            chosen.iter().map(|one| change(it, action, one, is_wanted)).collect()
+        })
     }
 
     /// Marks failures as reported, so that they may be discarded in time. The same commit keeps the
@@ -86,12 +101,55 @@ impl Engine {
             |State { queue, scheduler, .. }| {
                 let present = Vec::from_iter(ids.iter().filter(|id| queue.request(**id).is_some()));
                 present.into_iter().for_each(|id| _ = queue.update(*id, Request::mark_as_reported));
-                let kept =
-                    Vec::from_iter(notices.into_iter().map(|notice| queue.keep(notice, false)));
+                let kept = Vec::from_iter(
+                    notices.into_iter().map(|notice| queue.keep(notice, false, |_| None)),
+                );
                 let requests = kept.iter().flat_map(|id| queue.requests_of(id.serial()));
                 requests.for_each(|request| scheduler.enqueue(request, queue.now.running));
                 kept
             },
         )
     }
+}
+
+fn change(
+    State { queue, scheduler, .. }: &mut State,
+    action: Action,
+    Chosen { request: seen, ruling }: &Chosen,
+    is_wanted: impl Fn(&Request) -> bool,
+) -> Effect {
+    let id = seen.id();
+    let request = match queue.request(id).cloned() {
+        Some(it) if !it.is_idle() || !it.indexes().eq(seen.indexes()) => return Effect::Busy,
+        Some(request) if is_wanted(&request) => request,
+        _ => return Effect::Gone,
+    };
+    // Out of its place, it would no longer be checked against the peers' mail.
+    let is_withheld = scheduler.withheld(request.message).any(|it| it.queued.id == id);
+    match (action, ruling) {
+        (Action::Quarantine, _) if is_withheld => return Effect::Busy,
+        (Action::Retry, _) if is_withheld => return Effect::Done(Box::new(request)),
+        (Action::Delete, _) => queue.finish(id, Ending::Deleted),
+        (Action::Quarantine, _) => queue.quarantine(id, None),
+        _ if request.is_pending() => {}
+        // The ruling is not about the request as it is now.
+        _ if seen.is_pending() || seen.edits() != request.edits() => return Effect::Busy,
+        (_, Err(reason)) => {
+            queue.update(id, |request| request.error = Some(reason.clone()));
+            return Effect::Forbidden;
+        }
+        (_, Ok(renewed)) => {
+            queue.retry(id);
+            // Mail that may have been sent keeps its bytes, or its key would guard nothing.
+            if let Some(Renewed { edits, from }) =
+                renewed.clone().filter(|_| request.ambiguity().is_none())
+            {
+                queue.change_sender(id, edits, from);
+            }
+        }
+    }
+    scheduler.remove(&request);
+    let pending = queue.request(id).filter(|request| request.is_pending());
+    pending.inspect(|request| scheduler.enqueue(request, queue.now.running));
+    Effect::Done(Box::new(request))
 }

@@ -20,7 +20,7 @@ mod submit;
 mod views;
 mod writer;
 
-pub use self::commands::{Action, Effect};
+pub use self::commands::{Action, Chosen, Effect};
 pub use self::core::{Engine, Halted};
 pub use self::peers::SharedQuota;
 pub use self::views::Snapshot;

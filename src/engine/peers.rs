@@ -71,7 +71,12 @@ impl Engine {
         self.command(&[Need::Message(id.serial())], |State { queue, scheduler, .. }| {
             for request in queue.requests_of(id.serial()).filter(|request| request.is_unsent()) {
                 scheduler.remove(request);
-                scheduler.lane(&request.upstream).add(&[request], 0, Some(until));
+                scheduler.lane(&request.upstream).add(
+                    &[request],
+                    0,
+                    Some(until),
+                    queue.now.running,
+                );
             }
         })
     }

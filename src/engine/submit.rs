@@ -25,11 +25,11 @@ impl Engine {
         let (config, free_bytes) = (self.config.load_full(), self.free_bytes());
         let (wait, recipients) = (config.api.verdict_wait, message.recipients().count());
         let mut needs = Vec::from_iter(message.receipt_keys().into_iter().map(Need::Receipt));
-        let (wake, woken) = oneshot::channel();
+        let ((wake, woken), mode) = (oneshot::channel(), given.mode);
         let (verdict, waits_for, commit) = self.command(&needs, |state| {
             let State { queue, scheduler, waiting_clients, .. } = state;
             let room = (&config.spool, free_bytes);
-            let (verdict, is_next) = admission::decide(message, &given, room, queue, scheduler);
+            let (verdict, is_next) = admission::decide(message, given, room, queue, scheduler);
             let waits_for = verdict.id().filter(|_| is_next && !wait.is_zero());
             waiting_clients.extend(waits_for.map(|id| (id.serial(), (Some(wake), Vec::new()))));
             (verdict, waits_for, queue.commit_needed())
@@ -41,7 +41,7 @@ impl Engine {
         let verdict =
             self.command(&needs, |State { queue, scheduler, waiting_clients, .. }| {
                 let (_, results) = waiting_clients.remove(&id.serial()).unwrap_or_default();
-                admission::review(id, recipients, given.mode, &results, queue, scheduler)
+                admission::review(id, recipients, mode, &results, queue, scheduler)
             })?;
         if !verdict.is_250() {
             self.sync().await?;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use super::format1::{self, Id, Record};
 use super::source::{Index, Source, notes_of, unfinished};
 use crate::clock::{Moment, Stamp};
-use crate::mail::{Origin, Recipient, Refusal};
+use crate::mail::{Origin, Priority, Recipient, Refusal};
 use crate::queue::{
-    self, Ambiguity, Cause, Ending, Failure, Fate, Fingerprint, Finished, Flow, Group, Guard,
+    self, Ambiguity, Cause, Ending, Failure, Fate, Fingerprint, Finished, Group, Guard,
     IdempotencyKey, Manifest, Principal, Queue, QueueId, Reader, Receipt, ReceiptKey, Recovered,
     Request, Row, State, Summary,
 };
@@ -191,9 +191,9 @@ impl Writer<'_> {
         let (mut requests, mut receipts) = (Vec::new(), Vec::new());
         for record in records {
             let mut request = request(record, found, self.now);
+            request.flow = manifest.summary.flow(Priority::Normal);
             if is_whole {
-                (request.principal, request.flow) =
-                    (manifest.summary.principal(), manifest.summary.flow());
+                request.principal = manifest.summary.principal();
             }
             if let Found::InSegment { beside_damage } = found {
                 self.recovered.add(&mut request, beside_damage, self.now);
@@ -235,8 +235,13 @@ impl Writer<'_> {
 }
 
 fn manifest(old: format1::Manifest) -> Manifest {
-    let recipient = |(mailbox, field)| Recipient { mailbox, field, original: None };
-    let group = |recipients| Group { upstream: bird::NAME.into(), payload: 0, recipients };
+    let recipient = |(mailbox, field)| Recipient::new(mailbox, field);
+    let group = |recipients| Group {
+        upstream: bird::NAME.into(),
+        payload: 0,
+        recipients,
+        priority: Priority::Normal,
+    };
     let summary = Summary {
         origin: Origin { user: old.user, ..Origin::default() },
         mail_from: old.mail_from,
@@ -250,6 +255,8 @@ fn manifest(old: format1::Manifest) -> Manifest {
             date: None,
         }),
         is_notice: old.notice,
+        limits: Vec::new(),
+        rules: Vec::new(),
     };
     let recipients = old.recipients.into_iter().map(recipient).collect();
     Manifest {
@@ -294,11 +301,9 @@ fn request(old: Record, found: Found, now: Stamp) -> Request {
         (None, None) => State::Waiting { key: (!old.batched).then_some(key) },
     };
     let edits = bird::Edits { dropped_headers: old.dropped_headers, ..Default::default() }.encode();
-    let (flow, principal) =
-        (Flow(u64::from_le_bytes(old.flow)), Principal(u64::from_le_bytes(old.principal)));
     let indexes = Vec::from_iter(old.indexes());
     let mut request = Request::new(QueueId(old.id), &indexes).migrated(state, edits);
-    (request.flow, request.principal) = (flow, principal);
+    request.principal = Principal(u64::from_le_bytes(old.principal));
     (request.upstream, request.queued, request.error) = (bird::NAME.into(), old.queued, old.error);
     (request.attempts, request.last_attempt) = (old.attempts, old.last_attempt);
     (request.failed_look_ups, request.held, request.absorbed) =
@@ -336,5 +341,7 @@ fn finished(old: format1::Finished) -> Finished {
         recipient_count,
         subject,
         message_id,
+        origin: Origin::default(),
+        rules: Vec::new(),
     }
 }

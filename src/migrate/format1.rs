@@ -67,7 +67,7 @@ pub struct Record {
     pub members: u64,
     pub _has_siblings: bool,
     pub principal: [u8; 8],
-    pub flow: [u8; 8],
+    pub _flow: [u8; 8],
     pub place: Place,
     pub idempotency_key: Id,
     pub batched: bool,

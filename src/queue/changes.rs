@@ -1,12 +1,13 @@
 //! Changes to messages and requests. Each takes effect at once in memory and is staged for the next
 //! commit, so whoever acts on it outside the process must first wait for that commit.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::event::Event;
+use super::event::{Edit, Event};
 use super::finished::{Ending, Finished};
 use super::id::{Entropy, IdempotencyKey, QueueId, RequestId};
 use super::loaded::{Loaded, Message};
@@ -17,6 +18,7 @@ use super::request::{AttemptEnd, Cause, Request, State};
 use super::rows::{Meta, Row, encode};
 use super::tally::{Tally, Whereabouts};
 use crate::clock::{Moment, Stamp};
+use crate::mail::Recipient;
 use crate::spool::frame::{Frame, Kind};
 use crate::spool::{Commit, Log, Place, Result};
 
@@ -64,8 +66,8 @@ impl Queue {
                 Some(it) if it.cause == Cause::Damaged => {
                     queue.log.mark_damaged(request.place.segment)
                 }
-                Some(_) => {}
-                None => found(&request, now.running),
+                _ if request.is_pending() => found(&request, now.running),
+                _ => {}
             }
         }
         let mut ids = RequestId::ALL;
@@ -114,25 +116,48 @@ impl Queue {
     }
 
     /// Keeps a message, with receipts if it is `held` or keyed. Its requests wait in no line yet.
-    pub fn keep(&mut self, message: NewMessage, held: bool) -> QueueId {
+    /// Recipients for whom `quarantined_by` names a rule get requests of their own, in quarantine.
+    pub fn keep<'a>(
+        &mut self,
+        message: NewMessage,
+        held: bool,
+        quarantined_by: impl Fn(&Recipient) -> Option<&'a String>,
+    ) -> QueueId {
         let random = u32::from_le_bytes(self.entropy.bytes());
         let id = QueueId::new(self.now.wall, random, self.meta.next_serial);
         self.meta.next_serial += 1;
-        let (mut recipients, mut groups, mut frames) = (Vec::new(), Vec::new(), Vec::new());
-        for payload in message.payloads.into_iter().filter(|it| !it.recipients.is_empty()) {
-            for group in (payload.group)(payload.recipients) {
-                assert!(group.len() <= Request::MAX_RECIPIENTS);
-                let (upstream, index) = (payload.upstream.clone(), frames.len() as u8);
-                groups.push(Group { upstream, payload: index, recipients: group.len() as u8 });
-                recipients.extend(group);
+        let (mut recipients, mut groups, mut rules, mut frames) = (vec![], vec![], vec![], vec![]);
+        for new in message.payloads.into_iter().filter(|it| !it.recipients.is_empty()) {
+            let (payload, priority) = (frames.len() as u8, new.priority);
+            let mut by_rule = BTreeMap::<_, Vec<_>>::new();
+            for recipient in new.recipients {
+                by_rule.entry(quarantined_by(&recipient)).or_default().push(recipient);
             }
-            frames.push(payload.frame);
+            for (rule, alike) in by_rule {
+                for group in (new.group)(alike) {
+                    assert!(group.len() <= Request::MAX_RECIPIENTS);
+                    let upstream = new.upstream.clone();
+                    groups.push(Group {
+                        upstream,
+                        payload,
+                        priority,
+                        recipients: group.len() as u8,
+                    });
+                    rules.push(rule);
+                    recipients.extend(group);
+                }
+            }
+            frames.push(new.frame);
         }
         let is_keyed = message.summary.is_keyed();
         let manifest = Manifest { id, summary: message.summary, recipients, groups };
         let mut requests = manifest.first_requests(self.now.running);
         requests.iter_mut().for_each(|request| request.held = held);
+        let ids = Vec::from_iter(requests.iter().map(Request::id));
         self.insert(manifest, frames, requests);
+        for (request, rule) in ids.into_iter().zip(rules).filter(|(_, rule)| rule.is_some()) {
+            self.quarantine(request, rule.cloned());
+        }
         if held || is_keyed {
             self.issue_receipts(id.serial());
         }
@@ -215,12 +240,30 @@ impl Queue {
         self.events.push(Event::Failed(Box::new(request)));
     }
 
-    /// Starts a failed request's life again.
+    /// By this `rule`, or else by the operator.
+    pub fn quarantine(&mut self, id: RequestId, rule: Option<String>) {
+        let request = self.update(id, |request| request.quarantine(rule.clone())).into();
+        self.events.push(Event::Quarantined { request, rule });
+    }
+
+    /// Starts the life of a failed or quarantined request again.
     pub fn retry(&mut self, id: RequestId) {
-        let now = self.now.running;
+        let (now, had_failed) =
+            (self.now.running, self.request(id).is_some_and(Request::has_failed));
         let request = self.update(id, |request| request.retry(now)).clone();
         self.settle_receipts(&request, Some(Fate::Pending));
-        self.events.push(Event::Retried((&request).into()));
+        let event = if had_failed { Event::Retried } else { Event::Released };
+        self.events.push(event((&request).into()));
+    }
+
+    /// Gives a waiting request the `edits` that make it leave `from` another address.
+    pub fn change_sender(&mut self, id: RequestId, edits: Vec<u8>, from: String) {
+        let request = self.update(id, |request| {
+            *request = request.narrowed(&Vec::from_iter(request.indexes()), edits);
+            request.new_from = Some(from.clone());
+        });
+        let request = request.into();
+        self.events.push(Event::Edited { request, edit: Edit::SenderRenewed(from) });
     }
 
     /// Takes the request out of the queue, and remembers how it ended.

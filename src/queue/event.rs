@@ -10,6 +10,7 @@ use super::manifest::Manifest;
 use super::receipt::{Receipt, ReceiptKey};
 use super::request::Request;
 use crate::quota::Endpoint;
+use crate::rules::Brake;
 
 /// A request, by the name that people see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ pub enum Event {
     Called(Endpoint),
     /// These requests, the first of so many in a call, will be attempted again.
     Deferred { first: Label, requests: usize, why: Deferral, reason: String },
-    /// The upstream refused a part of the request, which goes again without it or with another.
+    /// The request goes again without a part that its upstream refused, or with another.
     Edited { request: Label, edit: Edit },
     /// It goes again, though nothing can show that it was not sent.
     MayDuplicate { request: Label, why: String },
@@ -40,6 +41,12 @@ pub enum Event {
     Failed(Box<Request>),
     /// By the operator, after it had failed.
     Retried(Label),
+    /// A submission was over a rule's limit.
+    Braked(Brake),
+    /// By this rule, or else by the operator.
+    Quarantined { request: Label, rule: Option<String> },
+    /// From quarantine, by the operator.
+    Released(Label),
     /// It has left the queue. The manifest is missing if it is damaged.
     Ended { request: Box<Request>, manifest: Option<Arc<Manifest>>, ending: Ending },
     /// So many withheld messages go although the cluster has not said that no peer has them.
@@ -75,6 +82,7 @@ pub enum Deferral {
 pub enum Edit {
     HeaderDropped(String),
     SettingRenewed(String),
+    SenderRenewed(String),
 }
 
 /// Each with its reason.

@@ -6,6 +6,7 @@ use super::id::QueueId;
 use super::manifest::Manifest;
 use super::request::Request;
 use crate::clock::Stamp;
+use crate::mail::Origin;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
@@ -32,6 +33,9 @@ pub struct Finished {
     pub recipient_count: u16,
     pub subject: String,
     pub message_id: Option<String>,
+    pub origin: Origin,
+    /// The first few that matched.
+    pub rules: Vec<String>,
 }
 
 impl Finished {
@@ -40,17 +44,24 @@ impl Finished {
         let cut = |text: &str| text[..text.floor_char_boundary(256)].to_owned();
         let recipients = of.map(|manifest| manifest.recipients_of(request)).unwrap_or_default();
         let summary = of.map(|manifest| &manifest.summary);
+        let from = request.new_from.as_ref().or(summary.map(|summary| &summary.from));
+        let origin = summary.map(|summary| summary.origin.clone()).unwrap_or_default();
+        let mut room = 256_usize;
+        let fits =
+            |name: &&String| room.checked_sub(name.len() + 2).map(|left| room = left).is_some();
         Self {
             id: request.message,
             part: request.part,
             ending,
             at,
             attempts: request.attempts,
-            from: summary.map(|summary| cut(&summary.from)).unwrap_or_default(),
+            from: from.map(|from| cut(from)).unwrap_or_default(),
             recipients: recipients.iter().take(5).map(|each| cut(&each.mailbox.email)).collect(),
             recipient_count: request.recipient_count() as u16,
             subject: summary.map(|summary| cut(&summary.subject)).unwrap_or_default(),
             message_id: summary.and_then(|summary| summary.message_id.as_deref()).map(cut),
+            origin: Origin { user: origin.user.as_deref().map(cut), ..origin },
+            rules: summary.iter().flat_map(|it| &it.rules).take_while(fits).cloned().collect(),
         }
     }
 }

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use ulid::Ulid;
 
+use crate::mail::{Origin, Priority};
+
 const SERIAL_BITS: u32 = 48;
 
 /// Names a message: a ULID whose last 48 bits are the message's serial number in this spool, so
@@ -135,15 +137,28 @@ impl Principal {
     }
 }
 
-/// A principal and a From address. The scheduler gives each flow its turn.
+/// The mail of one priority, sender and From address, by which the scheduler gives turns. These take
+/// 2, 30 and 32 bits. Two senders with the same hash would only share their turns.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct Flow(pub u64);
 
 impl Flow {
-    pub fn of(principal: Principal, from: &str) -> Self {
-        let parts = [&principal.0.to_le_bytes()[..], &from.to_lowercase().into_bytes()];
-        Self(u64::from_le_bytes(digest(&parts)))
+    pub fn of(priority: Priority, origin: &Origin, from: &str) -> Self {
+        let client = origin.client.filter(|_| origin.user.is_none()).map(|it| it.to_string());
+        let sender = [&origin.user, &client].map(|name| name.as_deref().unwrap_or("").as_bytes());
+        let hash = |parts: &[&[u8]]| u64::from(u32::from_le_bytes(digest(parts)));
+        let from = hash(&[from.to_lowercase().as_bytes()]);
+        Self((priority as u64) << 62 | hash(&sender) >> 2 << 32 | from)
+    }
+
+    pub fn priority(self) -> Priority {
+        Priority::ALL[(self.0 >> 62).min(2) as usize]
+    }
+
+    /// Stands for its user, or for its client if that did not log in.
+    pub fn sender(self) -> u32 {
+        (self.0 << 2 >> 34) as u32
     }
 }

@@ -7,7 +7,7 @@ use super::receipt::{Fate, Fingerprint, Known, Receipt, ReceiptKey};
 use super::request::Request;
 use super::rows::decode;
 use crate::clock::{Moment, Stamp};
-use crate::mail::{Origin, Recipient};
+use crate::mail::{Origin, Priority, Recipient};
 use crate::spool::frame::Frame;
 
 /// What the operator and the history need to know of a message, its recipients aside.
@@ -25,6 +25,10 @@ pub struct Summary {
     pub fingerprint: Option<Fingerprint>,
     /// Written by the relay itself, about other mail.
     pub is_notice: bool,
+    /// The names of the rules that matched.
+    pub rules: Vec<String>,
+    /// Those of them that have a limit.
+    pub limits: Vec<String>,
 }
 
 impl Summary {
@@ -32,8 +36,9 @@ impl Summary {
         Principal::of(self.origin.user.as_deref())
     }
 
-    pub fn flow(&self) -> Flow {
-        Flow::of(self.principal(), &self.from)
+    /// By the From as it was submitted, since a rule may give many programs one sender.
+    pub fn flow(&self, priority: Priority) -> Flow {
+        Flow::of(priority, &self.origin, self.original_from.as_ref().unwrap_or(&self.from))
     }
 
     /// Its client named it with an idempotency key.
@@ -58,6 +63,7 @@ pub struct NewMessage {
 /// What one upstream prepared for some of a message's recipients.
 pub struct NewPayload {
     pub upstream: String,
+    pub priority: Priority,
     pub recipients: Vec<Recipient>,
     /// How the upstream divides recipients among requests. Admission may take some out first.
     pub group: fn(Vec<Recipient>) -> Vec<Vec<Recipient>>,
@@ -95,6 +101,7 @@ pub struct Group {
     pub upstream: String,
     pub payload: u8,
     pub recipients: u8,
+    pub priority: Priority,
 }
 
 impl Manifest {
@@ -114,7 +121,7 @@ impl Manifest {
     /// The receipts that a request is owed: all, if it awaits a retry or its message is keyed. A
     /// keyed receipt is not spent by the 250 that it brings about.
     pub fn receipts(&self, request: &Request, now: Stamp) -> Vec<(ReceiptKey, Receipt)> {
-        let is_owed = request.awaits_retry() || (self.summary.is_keyed() && request.is_pending());
+        let is_owed = request.awaits_retry() || (self.summary.is_keyed() && !request.has_failed());
         let Some(Fingerprint { known, date, .. }) = self.summary.fingerprint.filter(|_| is_owed)
         else {
             return Vec::new();
@@ -137,12 +144,13 @@ impl Manifest {
 
     /// The requests of a message that has not been attempted. They have no place yet.
     pub fn first_requests(&self, now: Moment) -> Vec<Request> {
-        let (flow, principal, mut next) = (self.summary.flow(), self.summary.principal(), 0..);
+        let (principal, mut next) = (self.summary.principal(), 0..);
         let request = |group: &Group| {
             let indexes = Vec::from_iter(next.by_ref().take(group.recipients.into()));
             let mut request = Request::new(self.id, &indexes);
             (request.upstream, request.payload) = (group.upstream.clone(), group.payload);
-            (request.flow, request.principal, request.queued) = (flow, principal, now);
+            (request.principal, request.queued) = (principal, now);
+            request.flow = self.summary.flow(group.priority);
             request
         };
         self.groups.iter().map(request).collect()

@@ -13,13 +13,13 @@ impl Queue {
         &self.loaded.receipts[&key].0
     }
 
-    /// The pending request that will deliver a receipt's mail.
+    /// The request that is still to deliver a receipt's mail.
     fn copy_of(&self, receipt: &Receipt) -> Option<&Request> {
         let serial = Some(receipt.id.serial()).filter(|_| receipt.fate == Fate::Pending)?;
         let nearby = self.message(serial).requests.range(..=receipt.index).rev();
         let mut nearby = nearby.map(|(_, request)| request).take(Request::MAX_RECIPIENTS);
         let copy = nearby.find(|request| request.indexes().any(|index| index == receipt.index));
-        copy.filter(|copy| copy.message == receipt.id && copy.is_pending())
+        copy.filter(|copy| copy.message == receipt.id && !copy.has_failed())
     }
 
     fn stands(&self, receipt: &Receipt) -> bool {

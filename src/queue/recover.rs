@@ -25,6 +25,7 @@ pub struct Recovered {
     /// May have been sent.
     pub parked: u64,
     pub failed: u64,
+    pub quarantined: u64,
     /// Sent or deleted, and left out.
     pub finished: u64,
     /// Stretches of segments that could not be read.
@@ -39,6 +40,7 @@ impl Recovered {
         match request.failure() {
             Some(_) if had_failed => self.failed += 1,
             Some(_) => self.parked += 1,
+            None if request.is_quarantined() => self.quarantined += 1,
             None => self.waiting += 1,
         }
     }

@@ -27,6 +27,9 @@ pub enum State {
     Ambiguous(Ambiguity),
     /// Kept for the operator.
     Failed(Failure, Option<Ambiguity>),
+    /// Not sent until the operator releases it, and never expired. `rule` is the one whose limit it
+    /// was over, if the operator did not put it here.
+    Quarantined { rule: Option<String>, ambiguity: Option<Ambiguity> },
 }
 
 impl Default for State {
@@ -131,6 +134,8 @@ pub struct Request {
     pub held: bool,
     /// A retry was told 250 on the strength of this copy.
     pub absorbed: bool,
+    /// The address that it is sent from, if its `edits` have changed that.
+    pub new_from: Option<String>,
 }
 
 impl Request {
@@ -175,7 +180,9 @@ impl Request {
         match &self.state {
             State::Waiting { .. } => None,
             State::Sending { ambiguity, .. } | State::Ambiguous(ambiguity) => Some(ambiguity),
-            State::Failed(_, ambiguity) => ambiguity.as_ref(),
+            State::Failed(_, ambiguity) | State::Quarantined { ambiguity, .. } => {
+                ambiguity.as_ref()
+            }
         }
     }
 
@@ -187,9 +194,22 @@ impl Request {
         if let Cause::Refused(refusal) = &self.failure()?.cause { Some(refusal) } else { None }
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failure().is_some()
+    }
+
+    pub fn is_quarantined(&self) -> bool {
+        matches!(self.state, State::Quarantined { .. })
+    }
+
+    /// The rule that has quarantined it.
+    pub fn quarantined_by(&self) -> Option<&str> {
+        if let State::Quarantined { rule, .. } = &self.state { rule.as_deref() } else { None }
+    }
+
     /// It will be sent with no help.
     pub fn is_pending(&self) -> bool {
-        self.failure().is_none()
+        !self.has_failed() && !self.is_quarantined()
     }
 
     /// It is pending, and no attempt can have sent it.
@@ -209,7 +229,7 @@ impl Request {
 
     /// Its client was told 452, and has not had a 250 since.
     pub fn awaits_retry(&self) -> bool {
-        self.held && !self.absorbed && self.is_pending()
+        self.held && !self.absorbed && !self.has_failed()
     }
 
     /// Gives the key that the attempt goes under: the one that the request has, else `fresh`. A
@@ -281,11 +301,23 @@ impl Request {
         (self.error, self.postponed) = (Some(reason), false);
     }
 
-    /// The operator starts a failed request's life again, at whatever account its upstream has now.
+    pub fn quarantine(&mut self, rule: Option<String>) {
+        if !self.is_pending() || !self.is_idle() {
+            self.forbid("be quarantined");
+        }
+        self.state = State::Quarantined { rule, ambiguity: self.ambiguity().copied() };
+        self.postponed = false;
+    }
+
+    /// The operator starts the life of a failed or quarantined request again. A failed one goes to
+    /// whatever account its upstream has now.
     pub fn retry(&mut self, now: Moment) {
         self.state = match self.state {
-            State::Failed(_, None) => State::Waiting { key: None },
+            State::Failed(_, None) | State::Quarantined { ambiguity: None, .. } => {
+                State::Waiting { key: None }
+            }
             State::Failed(_, Some(old)) => State::Ambiguous(Ambiguity { account: None, ..old }),
+            State::Quarantined { ambiguity: Some(old), .. } => State::Ambiguous(old),
             _ => self.forbid("be retried"),
         };
         self.queued = now;
@@ -308,6 +340,8 @@ impl Request {
         self.queued = now.running;
         if let State::Failed(failure, old) = &mut self.state {
             (failure.at.running, *old) = (now.running, ambiguity);
+        } else if let State::Quarantined { ambiguity: old, .. } = &mut self.state {
+            *old = ambiguity;
         } else if let Some(ambiguity) = ambiguity {
             self.state = State::Ambiguous(ambiguity);
             let reason = "it may have been sent before the spool's index was lost";

@@ -20,6 +20,7 @@ pub enum Listed {
     Ambiguous,
     Failed,
     Parked,
+    Quarantined,
 }
 
 impl Listed {
@@ -31,6 +32,7 @@ impl Listed {
             State::Ambiguous(_) => Self::Ambiguous,
             State::Failed(failure, _) if failure.cause == Cause::Parked => Self::Parked,
             State::Failed(..) => Self::Failed,
+            State::Quarantined { .. } => Self::Quarantined,
         }
     }
 }
@@ -43,8 +45,10 @@ pub struct Load {
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    requests: [u64; 6],
-    /// Waiting and failed mail.
+    requests: [u64; 7],
+    /// Quarantined requests, by the rule that did it. `None` is the operator.
+    pub quarantined: BTreeMap<Option<String>, u64>,
+    /// All mail in the queue, whatever its state.
     pub load: Load,
     principals: HashMap<Principal, Load>,
     /// Rows in the history.
@@ -65,9 +69,13 @@ impl Tally {
         self.requests(Listed::Failed) + self.requests(Listed::Parked)
     }
 
+    pub fn all(&self) -> u64 {
+        self.requests.iter().sum()
+    }
+
     /// Requests that will be sent with no help.
     pub fn pending(&self) -> u64 {
-        self.requests.iter().sum::<u64>() - self.failed()
+        self.all() - self.failed() - self.requests(Listed::Quarantined)
     }
 
     pub fn load_of(&self, principal: Principal) -> Load {
@@ -76,6 +84,10 @@ impl Tally {
 
     pub(super) fn count_request(&mut self, request: &Request, up: bool) {
         adjust(&mut self.requests[Listed::of(request) as usize], 1, up);
+        if let State::Quarantined { rule, .. } = request.state() {
+            adjust(self.quarantined.entry(rule.clone()).or_default(), 1, up);
+            self.quarantined.retain(|_, count| *count > 0);
+        }
     }
 
     /// `request` is any one of the message's.
@@ -109,7 +121,10 @@ fn span(block: u64) -> Range<RequestId> {
 
 impl Whereabouts {
     pub(super) fn count(&mut self, request: &Request, up: bool) {
-        let (id, has_failed) = (request.id(), request.failure().is_some());
+        if request.is_quarantined() {
+            return;
+        }
+        let (id, has_failed) = (request.id(), request.has_failed());
         let block = self.blocks.entry(id.0 >> BLOCK_BITS).or_default();
         adjust(if has_failed { &mut block.failed } else { &mut block.pending }, 1, up);
         if block.failed + block.pending == 0 {
@@ -127,6 +142,7 @@ impl Whereabouts {
         let Some(block) = self.blocks.get_mut(&(request.id().0 >> BLOCK_BITS)) else { return };
         let (earliest, at) = match request.failure() {
             Some(failure) => (&mut block.earliest_failed, failure.at.running),
+            None if request.is_quarantined() => return,
             None => (&mut block.earliest_queued, request.queued),
         };
         *earliest = Some(earliest.map_or(at, |earliest| earliest.min(at)));

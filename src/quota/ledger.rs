@@ -177,6 +177,12 @@ impl Ledger {
             .min_by_key(|(limit, period)| u128::from(*limit) * 1_000_000 / period.as_secs() as u128)
     }
 
+    /// Whether the even pace lets a single send go now.
+    pub fn allows_backlog(&self, now: Moment) -> bool {
+        let mut windows = self.policies(Endpoint::Send).filter_map(|it| it.open_window(now));
+        windows.all(|window| window.next_backlog <= now)
+    }
+
     /// Debits one request, or says when to ask again. A settled ticket may bring that forward.
     pub fn take(
         &mut self,
@@ -222,9 +228,7 @@ impl Ledger {
         }
         let ticket = Ticket { id, endpoint, issued: now, probe };
         self.in_flight.push(ticket);
-        if pace == Pace::Spread {
-            self.pace(endpoint, interval, now);
-        }
+        self.pace(endpoint, pace, interval, now);
         Ok(ticket)
     }
 
@@ -232,7 +236,7 @@ impl Ledger {
     ///
     /// The window that ends first sets the pace: spreading a daily cap over its day would slow mail
     /// that the cap will never touch.
-    fn pace(&mut self, endpoint: Endpoint, interval: Duration, now: Moment) {
+    fn pace(&mut self, endpoint: Endpoint, taken: Pace, interval: Duration, now: Moment) {
         let open = self.policies.iter().enumerate().filter_map(|(index, policy)| {
             let window = policy.open_window(now).filter(|_| policy.governs[endpoint as usize])?;
             Some((window.resets, self.spendable(policy, window.remaining, now), index))
@@ -240,7 +244,11 @@ impl Ledger {
         if let Some((_, budget, index)) = open.min()
             && let Some(window) = &mut self.policies[index].window
         {
-            window.pace(budget, interval, now);
+            match taken {
+                Pace::Spread => window.pace(budget, interval, now),
+                Pace::AtOnce if budget == 1 => window.put_off_last(interval, now),
+                Pace::AtOnce => {}
+            }
         }
     }
 

@@ -33,7 +33,7 @@ pub struct Demand {
 impl Demand {
     /// Each count that is not zero, with the kind of ticket that it needs, in the order in which
     /// they are served.
-    pub fn wishes(&mut self) -> impl Iterator<Item = (&mut usize, Endpoint, Pace)> {
+    pub fn wishes(&mut self) -> impl DoubleEndedIterator<Item = (&mut usize, Endpoint, Pace)> {
         let wishes = [
             (&mut self.admitted, Endpoint::Send, Pace::AtOnce),
             (&mut self.batches, Endpoint::Batch, Pace::Spread),

@@ -48,15 +48,27 @@ impl Window {
         self.resets + ROUNDING
     }
 
-    /// Spreads the `budget` that is left over the rest of the window, ending a second early.
+    /// When the backlog takes its last ticket: a second early, since `t` may be rounded up.
     ///
-    /// `t` may be rounded up, and the last request must get there before the reset or its unit
-    /// is lost, so two round trips come off as well, and the `interval` at which the caller asks.
+    /// That request must get there before the reset or its unit is lost, so two round trips come
+    /// off as well, and the `interval` at which the caller asks.
+    fn last_call(&self, interval: Duration) -> Moment {
+        self.resets - ROUNDING - 2 * self.round_trip.min(ROUNDING) - interval
+    }
+
+    /// Spreads the `budget` that is left over the rest of the window.
     pub fn pace(&mut self, budget: u64, interval: Duration, now: Moment) {
-        let left =
-            (self.resets - ROUNDING - 2 * self.round_trip.min(ROUNDING) - interval).since(now);
+        let left = self.last_call(interval).since(now);
         let step = left / u32::try_from(budget.max(1)).unwrap_or(u32::MAX);
         self.next_backlog = self.next_backlog.max(now - CATCH_UP.max(interval)) + step;
+    }
+
+    /// Other mail has left the backlog one unit. Were that spent at the turn which was planned, the
+    /// window would be empty early, and urgent mail would wait longer for the next.
+    pub fn put_off_last(&mut self, interval: Duration, now: Moment) {
+        if now < self.next_backlog {
+            self.next_backlog = self.next_backlog.max(self.last_call(interval));
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use tracing::{debug, error, info, warn};
 
 use crate::queue::{Cause, Deferral, Edit, Ending, Event, Label, Request, UpstreamNews};
+use crate::rules::Brake;
 
 pub fn write(event: &Event) {
     match event {
@@ -16,19 +17,28 @@ pub fn write(event: &Event) {
             Edit::SettingRenewed(setting) => {
                 info!(%id, part, setting, "sending with the setting as it is now")
             }
+            Edit::SenderRenewed(from) => info!(%id, part, from, "sending as the rules now say"),
         },
         Event::MayDuplicate { request: Label { id, part }, why } => {
             warn!(%id, part, why, "sending again after long ambiguity; it may be a duplicate")
         }
         Event::Failed(request) => failed(request),
         Event::Retried(Label { id, part }) => info!(%id, part, "retried by the operator"),
+        Event::Braked(Brake { rule, over, whose, has_just_tripped: true, .. }) => {
+            warn!(rule, whose, over = over.name(), "a rule's limit has tripped")
+        }
+        Event::Quarantined { request: Label { id, part }, rule } => match rule {
+            Some(rule) => info!(%id, part, rule, "quarantined"),
+            None => info!(%id, part, "quarantined by the operator"),
+        },
+        Event::Released(Label { id, part }) => info!(%id, part, "released by the operator"),
         Event::Ended { request, ending, .. } => ended(request, ending),
         Event::ReleasedUnchecked(messages) => {
             warn!(messages, "sending mail unchecked; if a peer has it too, that is a duplicate")
         }
         Event::Upstream { news, .. } => upstream(news),
         // The server logs each verdict, with what it knows of the client.
-        Event::Answered(_) | Event::Called(_) | Event::Receipt { .. } => {}
+        Event::Answered(_) | Event::Braked(_) | Event::Called(_) | Event::Receipt { .. } => {}
     }
 }
 

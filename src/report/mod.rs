@@ -2,5 +2,6 @@
 
 pub mod log;
 mod notices;
+mod tripped_limits;
 
 pub use notices::Notices;

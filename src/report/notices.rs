@@ -1,5 +1,5 @@
 //! Tells the postmaster, and perhaps the senders, of mail that failed after it was kept. Failures
-//! that come together make one digest.
+//! that come together make one digest. The postmaster is also told when a rule's limit trips.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,12 +8,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::info;
 
+use super::tripped_limits::TrippedLimits;
 use crate::clock::{Moment, timestamp};
 use crate::config::{self, Config};
 use crate::convert::{Address, Category, Content, resolve_recipient};
 use crate::engine::{Engine, Halted};
 use crate::mail::{Field, Mailbox, Recipient};
 use crate::queue::{Cause, Event, Manifest, NewMessage, Request, RequestId, Summary};
+use crate::rules::Fate;
 use crate::upstream::bird;
 
 /// The first failure waits this long for others.
@@ -31,6 +33,24 @@ pub struct Notices {
     engine: Arc<Engine>,
     /// Failures that no notice has covered.
     awaiting: Arc<Mutex<BTreeSet<RequestId>>>,
+    tripped: Arc<Mutex<TrippedLimits>>,
+}
+
+/// When one kind of notice goes.
+#[derive(Default)]
+struct Timing {
+    due: Option<Moment>,
+    last: Option<Moment>,
+}
+
+impl Timing {
+    /// True once, when news has gathered and the last notice is long enough ago.
+    fn is_due(&mut self, has_news: bool, settings: &config::Notices, now: Moment) -> bool {
+        let gathered = now + GATHER.min(settings.interval);
+        let rested = self.last.map_or(gathered, |last| last + settings.interval);
+        self.due = has_news.then(|| self.due.unwrap_or(gathered.max(rested)));
+        self.due.take_if(|due| now >= *due).is_some()
+    }
 }
 
 #[derive(Default)]
@@ -72,14 +92,16 @@ struct Round {
 impl Notices {
     pub fn new(engine: Arc<Engine>) -> Self {
         let awaiting = Arc::<Mutex<BTreeSet<RequestId>>>::default();
-        let noted = awaiting.clone();
+        let tripped = Arc::<Mutex<TrippedLimits>>::default();
+        let (noted, limits) = (awaiting.clone(), tripped.clone());
         engine.subscribe(move |event| match event {
             Event::Failed(request) => _ = noted.lock().insert(request.id()),
             Event::Retried(request) => _ = noted.lock().remove(&request.id.request(request.part)),
             Event::Ended { request, .. } => _ = noted.lock().remove(&request.id()),
+            Event::Braked(brake) => limits.lock().add(brake),
             _ => {}
         });
-        Self { engine, awaiting }
+        Self { engine, awaiting, tripped }
     }
 
     /// Looks each `interval` whether a notice is due, until the engine halts. Blocks on the disk.
@@ -91,22 +113,32 @@ impl Notices {
                 .lock()
                 .extend(earlier.iter().filter(|it| awaits_notice(it)).map(Request::id));
         }
-        let (mut due, mut last) = (None::<Moment>, None::<Moment>);
+        let (mut failures, mut limits) = (Timing::default(), Timing::default());
         loop {
             let (config, now) = (self.engine.config.load_full(), self.engine.clock.now().running);
-            match config.notices.as_ref().filter(|_| !self.awaiting.lock().is_empty()) {
-                None => due = None,
-                Some(settings) => {
-                    let gathered = now + GATHER.min(settings.interval);
-                    let rested = last.map_or(gathered, |last| last + settings.interval);
-                    if now >= *due.get_or_insert(gathered.max(rested)) {
-                        due = None;
-                        last = self.tell(settings, &config).await?.then_some(now).or(last);
-                    }
+            if let Some(settings) = &config.notices {
+                let has_news = !self.awaiting.lock().is_empty();
+                if failures.is_due(has_news, settings, now) && self.tell(settings, &config).await? {
+                    failures.last = Some(now);
                 }
+                let has_news = !self.tripped.lock().is_empty();
+                if limits.is_due(has_news, settings, now) {
+                    self.tell_of_limits(settings)?;
+                    limits.last = Some(now);
+                }
+            } else {
+                (failures.due, limits.due, *self.tripped.lock()) = Default::default();
             }
             tokio::time::sleep(interval).await;
         }
+    }
+
+    fn tell_of_limits(&self, settings: &config::Notices) -> Result<(), Halted> {
+        let (subject, text) = std::mem::take(&mut *self.tripped.lock()).subject_and_text();
+        let to = &settings.postmaster;
+        let ids = self.engine.report(&[], vec![notice(&settings.from, to, subject, text)])?;
+        info!(id = %ids[0], to, "notice of a tripped limit queued");
+        Ok(())
     }
 
     /// Gives whether a notice was queued. The notices share a commit with the first [`STEP`] marks,
@@ -179,10 +211,15 @@ impl Round {
         }
         let describe = || describe(request, manifest);
         self.postmaster.add(describe);
-        let sender =
-            summary.map(|it| &it.mail_from).filter(|sender| settings.sender && !sender.is_empty());
-        let addresses = sender.and_then(|sender| resolve_recipient(sender, &config.mail).ok());
-        for address in addresses.into_iter().flatten() {
+        let Some(summary) = summary.filter(|it| settings.sender && !it.mail_from.is_empty()) else {
+            return;
+        };
+        // A client must not reach an address that is closed to it by naming that as its sender.
+        let is_open = |address: &String| {
+            matches!(bird::present_rules(summary, address, config).1.fate(address), Fate::Allowed)
+        };
+        let addresses = resolve_recipient(&summary.mail_from, &config.mail).unwrap_or_default();
+        for address in addresses.into_iter().filter(is_open) {
             let folded = address.to_lowercase();
             if self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&folded) {
                 self.left_out_senders = true;
@@ -229,11 +266,7 @@ fn notice(from: &str, to: &str, subject: String, text: String) -> NewMessage {
         html: None,
         attachments: Vec::new(),
     };
-    let to = Recipient {
-        mailbox: Mailbox { email: to.into(), name: None },
-        field: Field::To,
-        original: None,
-    };
+    let to = Recipient::new(Mailbox { email: to.into(), name: None }, Field::To);
     // RFC 3834, so that no autoresponder answers it.
     let headers = vec![("Auto-Submitted".into(), "auto-generated".into())];
     let payload = bird::new_payload(vec![to], &headers, |out| bird::write_content(out, &content));

@@ -4,12 +4,13 @@ use super::lane::Lane;
 use super::line::Queued;
 use super::waiting::Withheld;
 use crate::clock::Moment;
+use crate::mail::Priority;
 use crate::queue::{Flow, Request, RequestId};
 use crate::quota::{Endpoint, Pace};
 
-/// An admitted message takes its flow's backlog along, if that is no longer than this. There is
-/// room for more only while no limit is known, which may end at any moment.
-const LONGEST_OVERTAKE: u32 = 4096;
+/// An admitted message takes along the backlog of its flow and of higher priorities, if that is no
+/// longer than this. There is room for more only while no limit is known, which may end at any moment.
+const LONGEST_OVERTAKE: u64 = 4096;
 
 impl Lane {
     /// How many more requests of `flow` would have their turn within what is left of the window.
@@ -18,26 +19,37 @@ impl Lane {
         // Mail that is admitted already will leave first, whichever flow it is of.
         let first = waiting.admitted.len() as u64 + waiting.reserved + peers.admitted;
         let turns = u64::from(waiting.backlog.waiting(flow)) + 1;
-        let at_peers: u64 = peers.backlogs.iter().map(|backlog| turns.min(*backlog)).sum();
-        let ahead = first + waiting.backlog.ahead(flow) + at_peers;
+        let at_peers: u64 = peers.backlogs.iter().map(|it| it.ahead(flow.priority(), turns)).sum();
+        let ahead = first + waiting.backlog.ahead(flow, first) + at_peers;
         quota.ledger.budget(Endpoint::Send, now).saturating_sub(ahead)
     }
 
-    /// Lines up the requests of a new message, given the `room` that there was for it. With a time
-    /// to `withhold` them until, they wait for [`Self::release`]. Gives whether it is next to leave.
-    pub fn add(&mut self, requests: &[&Request], room: u64, withhold: Option<Moment>) -> bool {
+    /// Lines up a new message's requests of one flow, given the `room` that there was for it. With a
+    /// time to `withhold` them until, they wait for [`Self::release`]. Gives whether it is next to leave.
+    pub fn add(
+        &mut self,
+        requests: &[&Request],
+        room: u64,
+        withhold: Option<Moment>,
+        now: Moment,
+    ) -> bool {
         let (waiting, flow) = (&mut self.waiting, requests[0].flow);
-        let older = waiting.backlog.waiting(flow);
+        let older =
+            u64::from(waiting.backlog.waiting(flow)) + waiting.backlog.above(flow.priority());
+        // Bulk mail keeps to the even pace, so that it never spends a window early.
+        let is_paced = flow.priority() == Priority::Bulk;
         // A message is admitted as one unit. If it is more requests than fit, the rest take their turn.
         let at_once = match room {
-            _ if room == 0 || older >= LONGEST_OVERTAKE => 0,
+            _ if room == 0 || older >= LONGEST_OVERTAKE || is_paced => 0,
             _ if requests.len() as u64 <= room => requests.len(),
             _ => 1,
         };
-        while at_once > 0
-            && let Some(older) = waiting.backlog.pop_flow(flow)
-        {
-            waiting.admitted.push(older);
+        let is_next = match is_paced {
+            true => waiting.backlog.is_empty() && self.quota.ledger.allows_backlog(now),
+            false => older == 0,
+        };
+        if at_once > 0 {
+            waiting.backlog.hand_over(flow, &mut waiting.admitted);
         }
         for (index, request) in requests.iter().enumerate() {
             let (message, queued) = (request.message, Queued::from(*request));
@@ -47,7 +59,7 @@ impl Lane {
                 None => waiting.line(pace).push(queued),
             }
         }
-        at_once > 0 && older == 0 && withhold.is_none()
+        is_next && room > 0 && withhold.is_none()
     }
 
     /// Ends the withholding of a request. `rest` is what is left of it to line up, if anything is.

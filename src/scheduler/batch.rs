@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::attempt::Pick;
 use super::lane::{Gathering, Lane};
 use crate::clock::Moment;
+use crate::mail::Priority;
 use crate::queue::Flow;
 use crate::quota::Endpoint;
 
@@ -43,9 +44,7 @@ impl Lane {
         if self.group_to_halve(full).is_some() {
             return true;
         }
-        let backlog = &self.waiting.backlog;
-        let barred: u32 = self.batching.barred.iter().map(|flow| backlog.waiting(*flow)).sum();
-        let size = backlog.len() - barred as usize;
+        let size = self.waiting.backlog.len() - self.barred_count();
         let singles_suffice = size as u64 <= self.quota.ledger.budget(Endpoint::Send, now);
         if singles_suffice || size <= self.exchange_rate(full) {
             self.batching.gathering = None;
@@ -63,8 +62,25 @@ impl Lane {
         is_due
     }
 
+    /// Mail of a higher priority than this stays out of a batch, since single sends will clear it, and
+    /// the batch may be refused or get no answer for another member's sake.
+    fn highest_batched(&self, full: usize, now: Moment) -> Priority {
+        let (backlog, singles) =
+            (&self.waiting.backlog, self.quota.ledger.budget(Endpoint::Send, now));
+        let will_do = |priority: &Priority| {
+            let spared = backlog.above(*priority);
+            let rest = backlog.len().saturating_sub(spared as usize + self.barred_count());
+            spared <= singles && rest > self.exchange_rate(full)
+        };
+        Priority::ALL.into_iter().rfind(will_do).unwrap_or(Priority::Urgent)
+    }
+
+    fn barred_count(&self) -> usize {
+        self.batching.barred.iter().map(|flow| self.waiting.backlog.waiting(*flow) as usize).sum()
+    }
+
     /// With an open batch that is due again, else half of a group of suspects, else the backlog.
-    pub(super) fn fill_batch(&mut self, pick: &mut Pick) {
+    pub(super) fn fill_batch(&mut self, pick: &mut Pick, now: Moment) {
         let due = self.waiting.resends.pop_front();
         if let Some(open) = due.and_then(|key| self.waiting.batches.remove(&key)) {
             (pick.ids, pick.resend) = (open.members.into_iter().collect(), Some(open.strikes));
@@ -77,7 +93,8 @@ impl Lane {
             pick.other_half = group.split_off(group.len() / 2).into();
             pick.ids.extend(group.iter().map(|queued| queued.id));
         } else {
-            let next = || self.waiting.backlog.pop_except(&self.batching.barred);
+            let highest = self.highest_batched(full, now);
+            let next = || self.waiting.backlog.pop_except(highest, &self.batching.barred);
             pick.ids.extend(std::iter::from_fn(next).take(full).map(|queued| queued.id));
         }
     }

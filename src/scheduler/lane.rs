@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::health::{Fault, Health, Trouble};
 use super::waiting::{Waiting, Withheld};
 use crate::clock::Moment;
+use crate::mail::Priority;
 use crate::queue::{Flow, Queue, QueueId, Request};
 use crate::quota::{Demand, Ledger, Pace, Quota};
 use crate::upstream::{Profile, Upstream};
@@ -66,10 +67,27 @@ impl Scheduler {
 /// What the other relays of a cluster ask of the same quota.
 #[derive(Clone, Debug, Default)]
 pub struct PeerLoad {
-    /// Each takes its turn like a flow.
-    pub backlogs: Vec<u64>,
+    pub backlogs: Vec<PeerBacklog>,
     /// Requests that they have admitted, and the ledger has not counted yet.
     pub admitted: u64,
+}
+
+/// The mail that waits for the quota at one peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PeerBacklog {
+    /// By priority.
+    pub sizes: [u64; 3],
+    /// The turns that it is owed, since mail of a higher priority has passed it.
+    pub turns_owed: u64,
+}
+
+impl PeerBacklog {
+    /// How much of it would leave while mail of this `priority` has so many `turns` here.
+    pub fn ahead(&self, priority: Priority, turns: u64) -> u64 {
+        let (higher, rest) = self.sizes.split_at(priority as usize);
+        let lower: u64 = rest[1..].iter().sum();
+        higher.iter().sum::<u64>() + rest[0].min(turns) + lower.min(self.turns_owed)
+    }
 }
 
 #[derive(Default)]
@@ -118,6 +136,8 @@ pub struct LaneSnapshot {
     pub unmet: Demand,
     /// Admitted requests, for which its peers should leave room. A stalled lane has no such claim.
     pub admitted: u64,
+    /// The admitted requests and the backlog, each by priority.
+    pub sizes: [[u64; 3]; 2],
     pub trouble: Option<Trouble>,
     /// Why batches are not being used, though they may be turned on.
     pub batches_unavailable: Option<String>,
@@ -167,6 +187,7 @@ impl Lane {
             quota: self.quota.clone(),
             unmet: self.unmet,
             admitted: self.stalled(queue).map_or(self.waiting.admitted.len() as u64, |_| 0),
+            sizes: [self.waiting.admitted.sizes(), self.waiting.backlog.sizes()],
             trouble: self.health.trouble.clone(),
             batches_unavailable: no_batches.map(|(_, reason)| reason),
             peers: self.peers.clone(),

@@ -23,4 +23,5 @@ mod waiting;
 
 pub use attempt::{Attempt, AttemptResult, FirstResult, LookUp, Pick};
 pub use health::{Fault, Trouble};
-pub use lane::{Lane, LaneSnapshot, PeerLoad, Scheduler};
+pub use lane::{Lane, LaneSnapshot, PeerBacklog, PeerLoad, Scheduler};
+pub use line::PASSES_FOR_A_TURN;

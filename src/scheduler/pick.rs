@@ -1,4 +1,5 @@
-//! Chooses what goes next: admitted mail, then a batch, then the backlog, as the quota allows.
+//! Chooses what goes next: admitted mail, then a batch, then the backlog, as the quota allows. A
+//! backlog that is owed a turn is asked first.
 
 use super::attempt::Pick;
 use super::lane::Lane;
@@ -41,10 +42,15 @@ impl Lane {
             self.wake = self.waiting.release_due(now);
             let mut demand = self.demand(paused, now);
             self.unmet = demand;
-            let granted = demand.wishes().find_map(|(_, endpoint, pace)| {
+            let backlog_first = self.waiting.backlog.is_owed_a_turn();
+            let take = |(_, endpoint, pace): (&mut usize, _, _)| {
                 let ticket = self.quota.take(endpoint, pace, now);
                 Some((ticket.map_err(|ready| self.wake_at(ready)).ok()?, pace))
-            });
+            };
+            let granted = match backlog_first {
+                true => demand.wishes().rev().find_map(take),
+                false => demand.wishes().find_map(take),
+            };
             let waiting = &mut self.waiting;
             let Some((ticket, pace)) = granted else {
                 if waiting.admitted.len() as u64 <= self.quota.ledger.budget(Endpoint::Send, now) {
@@ -58,8 +64,8 @@ impl Lane {
             let (ids, other_half) = Default::default();
             let mut pick = Pick { lane, ticket, pace, ids, is_probe, resend: None, other_half };
             match (ticket.endpoint, pace) {
-                (Endpoint::Batch, _) => self.fill_batch(&mut pick),
-                (_, Pace::AtOnce) => pick.ids.extend(waiting.admitted.pop().map(|it| it.id)),
+                (Endpoint::Batch, _) => self.fill_batch(&mut pick, now),
+                (_, Pace::AtOnce) => pick.ids.extend(waiting.next_admitted().map(|it| it.id)),
                 _ => pick
                     .ids
                     .extend(waiting.next_spread(&self.quota.ledger, is_probe, now).map(|it| it.id)),

@@ -163,6 +163,10 @@ impl Waiting {
         self.suspects.iter().map(|group| group.untried.len()).sum()
     }
 
+    pub fn next_admitted(&mut self) -> Option<Queued> {
+        self.admitted.pop().inspect(|queued| self.backlog.note_turn(queued.flow.priority()))
+    }
+
     /// The next single send at the ledger's pace. While other mail waits, postponed mail gets every
     /// other turn at most, and what is set apart gets every other turn of the rest.
     pub fn next_spread(&mut self, ledger: &Ledger, is_probe: bool, now: Moment) -> Option<Queued> {

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 use tracing::{error, info};
 
 use super::front::{self, LARGE_MESSAGE, Submission};
 use crate::admission::{Admission, Verdict};
+use crate::clock::Moment;
 use crate::cluster::Cluster;
 use crate::convert::{Rejection, convert};
 use crate::engine::{Engine, Halted};
 use crate::mail::Origin;
-use crate::queue::{Event, NewMessage};
+use crate::queue::{Event, NewMessage, Summary};
+use crate::rules::{Limiter, Rulings, Runaways};
 use crate::smtp::Reply;
 use crate::upstream::bird;
 
@@ -26,14 +29,16 @@ static CONVERSIONS: Semaphore = Semaphore::const_new(16);
 pub struct Intake {
     pub engine: Arc<Engine>,
     pub cluster: Option<Arc<Cluster>>,
+    pub limiter: Arc<Limiter>,
+    pub runaways: Arc<Mutex<Runaways>>,
 }
 
 fn halted(_: Halted) -> Reply {
     Reply::new(451, "4.3.0", "the spool has failed, try again later")
 }
 
-/// A message for the spool, and what conversion changed in it.
-type Prepared = Result<(NewMessage, Vec<String>), Rejection>;
+/// A message for the spool, the rules that matched it, and what conversion changed in it.
+type Prepared = Result<(NewMessage, Rulings, Vec<String>), Rejection>;
 
 /// Converts on another thread, unless that would cost more than the conversion.
 async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, JoinError> {
@@ -49,12 +54,13 @@ async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, Jo
 /// Consumes the raw message, so that its memory is free before the commit.
 fn prepare(submission: Submission) -> Prepared {
     let Submission { envelope, data, config, listener, user, peer, .. } = submission;
-    let mut converted = convert(&envelope, &data, &config.rules(Some(&listener), user.as_deref()))?;
+    let rules = config.rules_for_client(Some(&listener), user.as_deref(), Some(peer));
+    let mut converted = convert(&envelope, &data, &rules)?;
     drop(data);
-    let changes = std::mem::take(&mut converted.changes);
+    let (rulings, changes) = (converted.rulings.clone(), std::mem::take(&mut converted.changes));
     let user = user.map(|user| user.name.clone());
     let origin = Origin { user, client: Some(peer), listener: Some(listener.address) };
-    Ok((bird::prepare(converted, envelope.mail_from, origin), changes))
+    Ok((bird::prepare(converted, envelope.mail_from, origin), rulings, changes))
 }
 
 impl Intake {
@@ -77,10 +83,8 @@ impl front::Intake for Intake {
     async fn submit(&self, submission: Submission) -> Reply {
         let (client, account) = (submission.peer, submission.user.clone());
         let user = account.as_ref().map(|user| user.name.as_str());
-        let mode = account.as_ref().and_then(|user| user.on_exhausted);
-        let mode = mode.unwrap_or(submission.listener.on_exhausted);
         let (mail_from, size) = (submission.envelope.mail_from.clone(), submission.data.len());
-        let (message, changes) = match prepare_without_blocking(submission).await {
+        let (message, rulings, changes) = match prepare_without_blocking(submission).await {
             Ok(Ok(prepared)) => prepared,
             Ok(Err(Rejection { code, status, reason })) => {
                 info!(%client, user, mail_from, size, code, reason, "rejected");
@@ -92,23 +96,33 @@ impl front::Intake for Intake {
                 return Reply::new(451, "4.3.0", "internal error; not kept");
             }
         };
-        let (recipients, message_id) =
-            (message.recipients().count(), message.summary.message_id.clone());
+        let Summary { origin, from, original_from, message_id, rules, .. } =
+            message.summary.clone();
+        let (mode, now) =
+            (rulings.on_exhausted(), self.engine.clock.now().running.since(Moment(0)));
+        let submitted_from = original_from.as_ref().unwrap_or(&from);
+        let brake = Some(self.limiter.brake(&rulings, &origin, submitted_from, now));
+        let given = Admission { mode, brake, ..Admission::default() };
         let verdict = match &self.cluster {
-            Some(cluster) => cluster.submit(message, mode).await,
-            None => self.engine.submit(message, Admission { mode, ..Admission::default() }).await,
+            Some(cluster) => cluster.submit(message, given).await,
+            None => self.engine.submit(message, given).await,
         };
         let verdict = match verdict {
             Ok(verdict) => verdict,
             Err(fault) => return halted(fault),
         };
         self.count(verdict.name());
-        let reply = verdict.reply();
+        if verdict.id().is_some() && !matches!(verdict, Verdict::Absorbed { .. }) {
+            let mut runaways = self.runaways.lock();
+            rulings.recipients().for_each(|to| runaways.count(&origin, submitted_from, to, now));
+        }
+        let (reply, recipients) = (verdict.reply(), rulings.recipients().count());
+        let rules = (!rules.is_empty()).then(|| rules.join(", "));
         let id = verdict.id().map(tracing::field::display);
         let changes = (!changes.is_empty()).then(|| changes.join("; "));
         let told =
             (!matches!(verdict, Verdict::Accepted { remark: None, .. })).then_some(&reply.text);
-        info!(id, %client, user, mail_from, recipients, size, message_id, changes, told, "{}", verdict.name());
+        info!(id, %client, user, mail_from, recipients, size, message_id, rules, changes, told, "{}", verdict.name());
         reply
     }
 }

@@ -22,6 +22,7 @@ use crate::cluster::Cluster;
 use crate::config::{Config, Listener, Secret};
 use crate::engine::Engine;
 use crate::process::{descriptors, streams};
+use crate::rules::Limiter;
 use crate::sandbox::{Sandbox, Settings};
 use crate::spool::{self, Directory, Disk, Purpose};
 use crate::upstream::bird::{self, Account, Bird, Client};
@@ -182,7 +183,13 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     };
     cluster.iter().for_each(|cluster| admin.show_cluster(cluster.clone()));
     engine.connect(bird::NAME, Bird::new(client, account.id(&account), config.clone()))?;
-    front.start(Arc::new(Intake { engine: engine.clone(), cluster: cluster.clone() }));
+    let limiter = Arc::<Limiter>::default();
+    front.start(Arc::new(Intake {
+        engine: engine.clone(),
+        cluster: cluster.clone(),
+        limiter: limiter.clone(),
+        runaways: admin.runaways(),
+    }));
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
@@ -193,6 +200,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         tokio::select! {
             _ = hang_up.recv() => match reload(&engine, &front, &path, purpose, &account) {
                 Ok(()) => {
+                    limiter.keep_only(&engine.config.load().rule);
                     let changes = changes_needing_restart(&config, &engine.config.load());
                     admin.reloaded(changes.clone());
                     changes.iter().for_each(|change| warn!(change, "this needs a restart"));

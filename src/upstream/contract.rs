@@ -48,6 +48,14 @@ pub struct Item {
     pub payload: Bytes,
 }
 
+/// A request with another sender.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Renewed {
+    /// Replaces [`Request::edits`].
+    pub edits: Vec<u8>,
+    pub from: String,
+}
+
 /// What one attempt sends: one request, or the members of a batch.
 pub struct Call {
     pub endpoint: Endpoint,

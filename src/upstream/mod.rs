@@ -8,5 +8,5 @@ pub mod bird;
 mod contract;
 
 pub use contract::{
-    Answer, Call, CallResult, Decision, Item, LookUpError, Outcome, Profile, Upstream,
+    Answer, Call, CallResult, Decision, Item, LookUpError, Outcome, Profile, Renewed, Upstream,
 };

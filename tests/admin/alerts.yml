@@ -13,6 +13,11 @@ tests:
       - { series: 'bird_relay_cluster_redis_up{instance="well"}', values: 1x70 }
       - { series: 'bird_relay_spool_full_principals{instance="well"}', values: 0x70 }
       - { series: 'bird_relay_dropped_lines_total{instance="well",stream="stderr"}', values: 40x70 }
+      - { series: 'bird_relay_quarantined_requests{instance="well",rule="brake"}', values: 0x70 }
+      - { series: 'bird_relay_rule_deferred_total{instance="well",rule="brake"}', values: 7x70 }
+      - { series: 'bird_relay_quarantined_requests{instance="looping",rule="brake"}', values: 3x70 }
+      - { series: 'bird_relay_quarantined_requests{instance="stopped"}', values: 1x70 }
+      - { series: 'bird_relay_rule_deferred_total{instance="eager",rule="slow"}', values: 0x5 9x64 }
       - { series: 'bird_relay_spool_full_principals{instance="greedy"}', values: 1x70 }
       - { series: 'bird_relay_dropped_lines_total{instance="unread",stream="stderr"}', values: 0x5 40x64 }
       - { series: 'up{job="bird-relay",instance="down"}', values: 0x70 }
@@ -39,6 +44,9 @@ tests:
           - { value: 1, labels: '{alertname="BirdRelayDrainPaused",instance="stalled"}' }
           - { value: 1, labels: '{alertname="BirdRelayOldMail",instance="old"}' }
           - { value: 1, labels: '{alertname="BirdRelayFailedMail",instance="parked"}' }
+          - { value: 1, labels: '{alertname="BirdRelayQuarantinedMail",instance="looping"}' }
+          - { value: 1, labels: '{alertname="BirdRelayQuarantinedMail",instance="stopped"}' }
+          - { value: 1, labels: '{alertname="BirdRelayRuleDeferring",instance="eager"}' }
           - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="bytes"}' }
           - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="count"}' }
           - { value: 1, labels: '{alertname="BirdRelaySpoolFilling",instance="disk"}' }
@@ -52,3 +60,15 @@ tests:
         eval_time: 65m
         exp_samples:
           - { value: 1, labels: '{alertname="BirdRelayLeftPaused"}' }
+    alert_rule_test:
+      - alertname: BirdRelayQuarantinedMail
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { instance: looping, rule: brake, severity: warning }
+            exp_annotations:
+              summary: looping has mail that the rule "brake" has quarantined
+              description: &advice "`bird-relay queue list --state quarantined` shows it. Release or delete it."
+          - exp_labels: { instance: stopped, severity: warning }
+            exp_annotations:
+              summary: stopped has mail that its operator has quarantined
+              description: *advice

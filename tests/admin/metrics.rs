@@ -45,7 +45,10 @@ fn the_metrics_count_what_happened_and_name_nobody() {
 #[test]
 fn promtool_passes_the_metrics_and_the_docs_and_alerts_name_only_real_ones() {
     let (api, redis) = (Sandbox::start("--window 3600"), Redis::start());
-    let relay = Relay::start(&api, &format!("[cluster]\nredis_url = '{}'", redis.url()));
+    let limit = |over| format!("{{ per = 'user', messages = 9, every = '1h', over = '{over}' }}");
+    let rules = ["defer", "quarantine"].map(|over| format!("[[rule]]\nlimit = {}\n", limit(over)));
+    let config = format!("{}[cluster]\nredis_url = '{}'", rules.concat(), redis.url());
+    let relay = Relay::start(&api, &config);
     submit(&relay, Mail::new("first"));
     status_when(&relay, "/quota/0/policy", "email_send");
     let text = relay.get("/metrics").1;

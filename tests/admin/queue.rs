@@ -101,7 +101,8 @@ fn mail_that_was_only_waiting_is_not_called_retried() {
     let said = ask(&relay, &format!("queue retry {id}"));
     assert!(said.starts_with("1 request already waiting") && !said.contains("retried"), "{said}");
     let counts = json!({
-        "retried": 1, "already_waiting": 1, "maybe_sent": 0, "held": 0, "busy": 0, "not_found": []
+        "retried": 1, "already_waiting": 1, "maybe_sent": 0, "held": 0, "busy": 0, "forbidden": 0,
+        "not_found": []
     });
     assert_eq!(report(&relay, "queue retry --all"), counts);
 }

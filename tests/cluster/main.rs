@@ -8,6 +8,7 @@ mod cable;
 mod dates;
 mod doubles;
 mod failover;
+mod order;
 mod outage;
 mod peers;
 mod postfix;

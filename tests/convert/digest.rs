@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use bird_relay::convert::{Identity, MailRules, Rules, convert};
+use bird_relay::config::Config;
+use bird_relay::convert::{Identity, Rules, convert};
 use bird_relay::mail::Envelope;
 
-use crate::submission::{HEADER, converted, file, multipart, part, rules};
+use crate::submission::{HEADER, converted, file, multipart, part};
 
 fn digest(data: impl AsRef<[u8]>) -> [u8; 32] {
     converted(data).unwrap().digest
@@ -67,9 +68,9 @@ fn whatever_a_reader_sees_changes_the_digest() {
 
 #[test]
 fn the_digest_depends_on_neither_recipients_nor_config() {
-    let mail: MailRules =
-        toml::from_str("sender_rule = [{ match = '*', from = 'b@example.com' }]").unwrap();
-    let rules = Rules { charset: Some(encoding_rs::KOI8_R), ..rules(&mail) };
+    let config: Config =
+        toml::from_str("mail.sender_rule = [{ match = '*', from = 'b@example.com' }]").unwrap();
+    let rules = Rules { charset: Some(encoding_rs::KOI8_R), ..config.rules(None, None) };
     let envelope = Envelope { mail_from: String::new(), rcpt_to: vec!["bob@example.org".into()] };
     for text in [&b"Hi"[..], b"K\xf6ln", "Köln".as_bytes()] {
         let data = [b"From: a@example.com\r\nSubject: ", text, b"\r\n\r\n", text, b"\r\n"].concat();

@@ -123,13 +123,14 @@ impl Written {
 
 fn requests(converted: &Converted) -> Vec<Value> {
     let content = serde_json::to_vec(&converted.content).unwrap();
-    let headers: Vec<_> = converted.headers.iter().collect();
+    let headers: Vec<_> = converted.versions[0].headers.iter().collect();
     let metadata = Metadata { queue_id: "0".repeat(26), part: 0 };
     let request = |group: &Vec<_>| {
         let bytes = wire::request(&group.iter().collect::<Vec<_>>(), &headers, &metadata, &content);
         serde_json::from_slice(&bytes).unwrap()
     };
-    let requests: Vec<_> = wire::group(converted.recipients.clone()).iter().map(request).collect();
+    let requests: Vec<_> =
+        wire::group(converted.versions[0].recipients.clone()).iter().map(request).collect();
     contract::check(&requests);
     requests
 }

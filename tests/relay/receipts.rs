@@ -120,6 +120,8 @@ fn an_alert_with_the_same_message_id_and_a_later_date_is_a_new_message() {
     let id = relay.send(&dated(&alert, 2, "10:00:00")).expect("452").queue_id();
     reopen(&api);
     relay.wait_for_log(&[&id, &api.wait_for(1)[0].id]);
+    // After a kill, the relay might still go by the quota of 0.
+    assert!(relay.terminate().success());
     relay.restart();
     for (day, time) in [(5, "10:00:00"), (2, "10:15:01"), (2, "09:44:59")] {
         assert_ne!(relay.send(&dated(&alert, day, time)).expect("250").queue_id(), id);

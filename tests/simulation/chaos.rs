@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bird_relay::config::{Config, OnExhausted};
+use bird_relay::engine::Action;
 use fastrand::Rng;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -12,7 +13,7 @@ use tokio::time::sleep;
 use crate::bird::{Bird, Mishap, Mood};
 use crate::client::{self, Mail, Try};
 use crate::limiter::Windows;
-use crate::site::Site;
+use crate::site::{Site, config_with};
 use crate::{HOUR, MINUTE, any_span};
 
 pub struct Story {
@@ -59,7 +60,19 @@ pub async fn unfold(seed: u64) -> Story {
 }
 
 fn any_config(rng: &mut Rng) -> Config {
-    let mut config = Config::default();
+    let mut rules = String::new();
+    for _ in 0..rng.choice([0, 0, 1, 2]).unwrap() {
+        let (messages, per) = (rng.u8(1..10), rng.choice(["client", "user", "from", "recipient"]));
+        let (per, over) =
+            (per.unwrap(), rng.choice(["quarantine", "quarantine", "defer"]).unwrap());
+        rules += &format!(
+            "[[rule]]\nlimit = {{ per = '{per}', messages = {messages}, every = '1h', over = '{over}' }}\n"
+        );
+    }
+    if rng.u8(..4) == 0 {
+        rules += "[[rule]]\nwhen.to = '*-1@*'\npriority = 'bulk'\n";
+    }
+    let mut config = config_with(&rules);
     config.api.batch = rng.bool();
     config.api.verdict_wait = Duration::from_secs(rng.choice([0, 2, 2]).unwrap());
     config.api.concurrency = rng.choice([1, 4, 32]).unwrap();
@@ -128,10 +141,10 @@ async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
 }
 
 async fn trouble_relay(site: Arc<Site>, span: Duration, clock_jumps: bool, mut rng: Rng) {
-    for _ in 0..rng.u8(..6) {
+    for _ in 0..rng.u8(..8) {
         sleep(any_span(&mut rng, span)).await;
         let relay = site.relay().unwrap();
-        match rng.u8(..8) {
+        match rng.u8(..11) {
             0 | 1 if clock_jumps => {
                 site.skew.store(rng.i64(-240..240) * 3_600_000, Ordering::SeqCst);
                 continue;
@@ -142,6 +155,13 @@ async fn trouble_relay(site: Arc<Site>, span: Duration, clock_jumps: bool, mut r
                     relay.sync().await.unwrap();
                     sleep(any_span(&mut rng, HOUR)).await;
                 }
+                continue;
+            }
+            8.. => {
+                let actions =
+                    [Action::Quarantine, Action::Quarantine, Action::Release, Action::Retry];
+                // A retry of failed mail may send it twice, which is the operator's choice.
+                site.change(rng.choice(actions).unwrap(), |it| !it.has_failed() && rng.bool());
                 continue;
             }
             3..6 => {

@@ -1,14 +1,16 @@
 //! Mail, and clients that retry, give up or miss their reply.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bird_relay::admission::{Admission, Verdict};
+use bird_relay::clock::Moment;
 use bird_relay::config::{Config, OnExhausted};
 use bird_relay::convert::convert;
-use bird_relay::mail::Envelope;
-use bird_relay::mail::Origin;
+use bird_relay::mail::{Envelope, Origin, Priority};
 use bird_relay::queue::NewMessage;
+use bird_relay::rules::Rulings;
 use bird_relay::upstream::bird;
 use tokio::time::sleep;
 
@@ -32,6 +34,9 @@ pub struct Mail {
     pub blind: Vec<String>,
     pub identity: Identity,
     pub refused_header: bool,
+    pub priority: Priority,
+    pub user: Option<String>,
+    pub client: Option<IpAddr>,
 }
 
 impl Mail {
@@ -43,6 +48,9 @@ impl Mail {
             blind: Vec::new(),
             identity: Identity::MessageId,
             refused_header: false,
+            priority: Priority::Normal,
+            user: None,
+            client: None,
         }
     }
 
@@ -62,6 +70,9 @@ impl Mail {
         if rng.u8(..25) == 0 {
             mail.from = format!("sender{REFUSED_DOMAIN}");
         }
+        mail.priority = rng.choice(Priority::ALL).unwrap();
+        mail.user = rng.bool().then(|| format!("user-{}", rng.u8(..2)));
+        mail.client = Some([10, 0, 0, rng.u8(..3)].into());
         mail.refused_header = rng.u8(..15) == 0;
         mail.identity = match rng.u8(..6) {
             0 => Identity::Key,
@@ -83,7 +94,7 @@ impl Mail {
         format!("the text of {}", self.subject)
     }
 
-    fn prepare(&self, config: &Config) -> NewMessage {
+    fn prepare(&self, config: &Config) -> (NewMessage, Rulings) {
         let Self { subject, from, .. } = self;
         // The header also names somebody who is not in the envelope.
         let to =
@@ -97,6 +108,11 @@ impl Mail {
             Identity::Key => format!("X-Bird-Idempotency-Key: {name}\r\n"),
             Identity::None => String::new(),
         };
+        data += match self.priority {
+            Priority::Urgent => "X-Urgent: yes\r\n",
+            Priority::Normal => "",
+            Priority::Bulk => "Precedence: bulk\r\n",
+        };
         if self.refused_header {
             data += &format!("{REFUSED_HEADER}: yes\r\n");
         }
@@ -104,7 +120,9 @@ impl Mail {
         let envelope =
             Envelope { mail_from: from.clone(), rcpt_to: self.recipients().cloned().collect() };
         let converted = convert(&envelope, data.as_bytes(), &config.rules(None, None)).unwrap();
-        bird::prepare(converted, envelope.mail_from, Origin::default())
+        let origin = Origin { user: self.user.clone(), client: self.client, listener: None };
+        let rulings = converted.rulings.clone();
+        (bird::prepare(converted, envelope.mail_from, origin), rulings)
     }
 }
 
@@ -121,8 +139,11 @@ pub struct Try {
 /// `None` if the relay is down.
 pub async fn submit(site: &Site, mail: &Mail, mode: OnExhausted) -> Option<Try> {
     let (relay, at) = (site.relay()?, site.bird.now());
-    let message = mail.prepare(&relay.config.load());
-    let verdict = relay.submit(message, Admission { mode, ..Admission::default() }).await.ok();
+    let (message, rulings) = mail.prepare(&relay.config.load());
+    let (limiter, now) = (site.limiter.lock().clone(), relay.clock.now().running.since(Moment(0)));
+    let brake = Some(limiter.brake(&rulings, &message.summary.origin, &mail.from, now));
+    let verdict =
+        relay.submit(message, Admission { mode, brake, ..Admission::default() }).await.ok();
     Some(Try { at, heard: verdict.is_some(), verdict })
 }
 

@@ -11,6 +11,7 @@ mod client;
 mod disk;
 mod fields;
 mod limiter;
+mod order;
 mod pacing;
 mod poison_messages;
 mod promises;

@@ -12,12 +12,12 @@ use tokio::time::sleep;
 use crate::bird::{Bird, Mood};
 use crate::client::{Mail, submit};
 use crate::limiter::Windows;
-use crate::site::Site;
+use crate::site::{Site, config_with};
 use crate::{HOUR, MINUTE, in_virtual_time};
 
 /// A site whose clients have just queued `mails`.
 pub async fn with_backlog(bird: Bird, batch: bool, mails: Vec<Mail>, rng: &mut Rng) -> Arc<Site> {
-    let mut config = Config::default();
+    let mut config = config_with("");
     (config.api.batch, config.api.verdict_wait) = (batch, Duration::ZERO);
     let site = Site::start(bird, config, rng.fork());
     for mails in mails.chunks(100) {

@@ -14,6 +14,9 @@ use crate::chaos::{Story, unfold};
 use crate::client::{Identity, Mail, Try};
 use crate::{HOUR, MINUTE, in_virtual_time};
 
+/// Requests that were in quarantine at the end of their stories.
+static QUARANTINED: AtomicU64 = AtomicU64::new(0);
+
 /// How often one recipient is to get one mail.
 #[derive(Debug)]
 struct Due {
@@ -118,6 +121,26 @@ fn check_after_drain(story: &Story) {
     }
 }
 
+/// Quarantined mail stays however long it waits, and leaves only when it is released.
+async fn check_quarantine(story: &Story) {
+    let site = &story.site;
+    let quarantined = || {
+        let all = site.spooled().into_iter().filter(|(request, ..)| request.is_quarantined());
+        Vec::from_iter(all.map(|(request, ..)| request.id()))
+    };
+    let (before, sent) = (quarantined(), site.bird.state().deliveries.len());
+    if before.is_empty() {
+        return;
+    }
+    QUARANTINED.fetch_add(before.len() as u64, Ordering::Relaxed);
+    site.restart();
+    sleep(2 * HOUR).await;
+    assert_eq!((quarantined(), site.bird.state().deliveries.len()), (before, sent));
+    site.change(Action::Release, |_| true);
+    site.drained(24 * HOUR).await;
+    assert_eq!(quarantined(), []);
+}
+
 /// Once the cause is gone, the operator's retry sends every failure, and the disk is empty again.
 async fn check_retry(story: &Story) {
     let site = &story.site;
@@ -125,8 +148,7 @@ async fn check_retry(story: &Story) {
     site.config.lock().spool.expire_after = 1000 * HOUR;
     site.restart();
     let failed = site.spooled();
-    let requests = Vec::from_iter(failed.iter().map(|(request, ..)| request.clone()));
-    let retried = site.relay().unwrap().change(Action::Retry, &requests, |_| true).unwrap();
+    let retried = site.change(Action::Retry, |_| true);
     assert!(retried.iter().all(|effect| matches!(effect, Effect::Done(_))));
     site.drained(24 * HOUR).await;
     let received = received(story);
@@ -155,6 +177,7 @@ fn run(seed: u64) -> Vec<Delivery> {
         let story = unfold(seed).await;
         story.site.drained(24 * HOUR).await;
         story.site.relay().unwrap().sync().await.unwrap();
+        check_quarantine(&story).await;
         check_after_drain(&story);
         check_retry(&story).await;
         std::mem::take(&mut story.site.bird.state().deliveries)
@@ -184,7 +207,9 @@ fn the_promises_hold_for_every_seed() {
     assert!(broken.is_empty(), "broken seeds: {broken:?}");
     let sent = outcomes.iter().filter_map(|(_, sent)| *sent);
     let (all, batched) = sent.fold((0, 0), |sum, sent| (sum.0 + sent.0, sum.1 + sent.1));
-    println!("{count} seeds: {all} requests delivered, {batched} of them in batches");
+    let released = QUARANTINED.load(Ordering::Relaxed);
+    println!("{count} seeds: {all} requests delivered, {batched} in batches; {released} released");
+    assert!(count < 100 || released > 0, "the stories no longer reach the quarantine");
     assert!(count < 100 || batched > 0, "the stories no longer reach the batch code");
 }
 

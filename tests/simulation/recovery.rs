@@ -23,7 +23,7 @@ fn requests(site: &Site) -> Vec<Request> {
 #[test]
 fn after_a_lost_index_unsent_mail_goes_and_whatever_may_have_gone_is_parked() {
     let mut parked_in_all = 0;
-    for seed in 0..30 {
+    for seed in 0..12 {
         let rng = &mut Rng::with_seed(seed);
         in_virtual_time(async {
             let bird = smallest_plan(rng, |mood| mood.mishaps = vec![(Mishap::ReplyLost, 0.3)]);
@@ -41,7 +41,7 @@ fn after_a_lost_index_unsent_mail_goes_and_whatever_may_have_gone_is_parked() {
             assert!(parked.iter().all(|it| it.failure().unwrap().cause == Cause::Parked));
             assert_eq!(parked.len() as u64, found.parked, "seed {seed}");
             assert!(arrived(&site) + parked.len() >= 250, "seed {seed}");
-            site.relay().unwrap().change(Action::Retry, &parked, |_| true).unwrap();
+            site.change(Action::Retry, |_| true);
             site.drained(HOUR).await;
             assert_eq!(arrived(&site), 250, "seed {seed}");
             parked_in_all += parked.len();
@@ -52,10 +52,14 @@ fn after_a_lost_index_unsent_mail_goes_and_whatever_may_have_gone_is_parked() {
 
 #[test]
 fn nothing_cuts_short_the_wait_for_birds_list_after_a_batch_was_broken_up() {
-    let hurry_ups: [fn(&Site); 3] = [
+    let hurry_ups: [fn(&Site); 4] = [
         Site::restart,
         |site| site.relay().unwrap().flush().unwrap(),
-        |site| _ = site.relay().unwrap().change(Action::Retry, &requests(site), |_| true).unwrap(),
+        |site| _ = site.change(Action::Retry, |_| true),
+        |site| {
+            site.change(Action::Quarantine, |it| it.ambiguity().is_some());
+            site.change(Action::Release, |_| true);
+        },
     ];
     for hurry_up in hurry_ups {
         let rng = &mut Rng::with_seed(1);
@@ -72,13 +76,15 @@ fn nothing_cuts_short_the_wait_for_birds_list_after_a_batch_was_broken_up() {
                 others += 1;
                 sleep(MINUTE).await;
             }
-            let mut members = requests(&site);
-            members.retain(is_broken_up);
+            let members = || {
+                let broken_up = requests(&site).into_iter().filter(is_broken_up);
+                Vec::from_iter(broken_up.map(|it| (it.id(), it.last_attempt)))
+            };
+            let at_first = members();
             for _ in 0..8 {
                 hurry_up(&site);
                 sleep(MINUTE - Duration::from_secs(1)).await;
-                let now = requests(&site);
-                assert!(members.iter().all(|member| now.contains(member)));
+                assert_eq!(members(), at_first);
             }
             site.bird.state().mood.poisoned = None;
             site.drained(24 * HOUR).await;

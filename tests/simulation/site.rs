@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use bird_relay::config::Config;
-use bird_relay::engine::Engine;
+use bird_relay::engine::{Action, Chosen, Effect, Engine};
 use bird_relay::queue::{AccountId, Request, RequestId};
+use bird_relay::rules::Limiter;
 use bird_relay::upstream::bird;
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -22,8 +23,15 @@ pub struct Site {
     pub config: Mutex<Config>,
     /// How far the relay's wall clock is ahead, in milliseconds.
     pub skew: Arc<AtomicI64>,
+    pub limiter: Mutex<Arc<Limiter>>,
     relay: Mutex<Option<Arc<Engine>>>,
     rng: Mutex<fastrand::Rng>,
+}
+
+/// The defaults, with a rule that makes some mail urgent, and any other `rules`.
+pub fn config_with(rules: &str) -> Config {
+    let urgent = "[[rule]]\nwhen.header.X-Urgent = 'yes'\npriority = 'urgent'\n";
+    toml::from_str(&format!("{urgent}{rules}")).unwrap()
 }
 
 impl Site {
@@ -33,6 +41,7 @@ impl Site {
             disk: Arc::default(),
             config: Mutex::new(config),
             skew: Arc::default(),
+            limiter: Mutex::default(),
             relay: Mutex::default(),
             rng: Mutex::new(rng),
         };
@@ -56,6 +65,7 @@ impl Site {
     pub fn restart(&self) {
         self.kill();
         self.disk.cut_power(None);
+        *self.limiter.lock() = Arc::default();
         let mut rng = self.rng.lock().fork();
         let seed = std::array::from_fn(|_| rng.u8(..));
         let (bird, skew) = (self.bird.clone(), self.skew.clone());
@@ -87,6 +97,14 @@ impl Site {
         };
         let all = reader.requests(RequestId::ALL, usize::MAX);
         all.unwrap().into_iter().map(describe).collect()
+    }
+
+    /// The operator's command on those committed requests that are `wanted`.
+    pub fn change(&self, action: Action, mut wanted: impl FnMut(&Request) -> bool) -> Vec<Effect> {
+        let relay = self.relay().unwrap();
+        let requests = relay.reader.requests(RequestId::ALL, usize::MAX).unwrap().into_iter();
+        let chosen = Vec::from_iter(requests.filter(|it| wanted(it)).map(Chosen::from));
+        relay.change(action, &chosen, |_| true).unwrap()
     }
 
     /// Returns once nothing is waiting, which must be within `patience`.

@@ -10,7 +10,7 @@ const NOW: Stamp = Stamp { running: Moment(0), wall: 0 };
 const LATER: Moment = Moment(1);
 
 /// Each state is reached from a new request by these steps. Key `n` is the fresh one at step `n`.
-const STATES: [(&str, &[&str]); 13] = [
+const STATES: [(&str, &[&str]); 16] = [
     ("waiting", &[]),
     ("waiting own 1", &["begin", "not run"]),
     ("sending own 1", &["begin"]),
@@ -24,8 +24,11 @@ const STATES: [(&str, &[&str]); 13] = [
     ("failed", &["fail"]),
     ("failed own 1", &["begin", "no answer", "fail"]),
     ("failed look-up", &["begin batch", "no answer", "fail"]),
+    ("quarantined", &["quarantine"]),
+    ("quarantined own 1", &["begin", "no answer", "quarantine"]),
+    ("quarantined look-up", &["begin batch", "key lost", "quarantine"]),
 ];
-const STEPS: [&str; 10] = [
+const STEPS: [&str; 11] = [
     "begin",
     "begin batch",
     "not run",
@@ -35,6 +38,7 @@ const STEPS: [&str; 10] = [
     "key lost",
     "narrow",
     "fail",
+    "quarantine",
     "retry",
 ];
 
@@ -82,6 +86,13 @@ const TABLE: &str = "
     failed              | retry       | waiting
     failed own 1        | retry       | ambiguous own 1
     failed look-up      | retry       | ambiguous look-up
+    waiting             | quarantine  | quarantined
+    waiting own 1       | quarantine  | quarantined
+    ambiguous own 1     | quarantine  | quarantined own 1
+    ambiguous look-up   | quarantine  | quarantined look-up
+    quarantined         | retry       | waiting
+    quarantined own 1   | retry       | ambiguous own 1
+    quarantined look-up | retry       | ambiguous look-up
 ";
 
 fn take(request: &mut Request, step: &str, fresh: u8) {
@@ -98,6 +109,7 @@ fn take(request: &mut Request, step: &str, fresh: u8) {
         "key lost" => request.end_attempt(AttemptEnd::KeyLost { not_before: LATER }),
         "narrow" => *request = request.narrowed(&[0], vec![1]),
         "fail" => request.fail(Cause::Expired, String::new(), NOW, Duration::ZERO),
+        "quarantine" => request.quarantine(None),
         "retry" => request.retry(NOW.running),
         _ => unreachable!("{step}"),
     }
@@ -111,6 +123,7 @@ fn describe(request: &Request) -> String {
         State::Sending { was_ambiguous: true, .. } => "resending",
         State::Ambiguous(_) => "ambiguous",
         State::Failed(..) => "failed",
+        State::Quarantined { .. } => "quarantined",
     };
     match request.ambiguity().map(|ambiguity| ambiguity.guard) {
         None => state.into(),

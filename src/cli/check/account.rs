@@ -132,7 +132,9 @@ fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
     ];
     let rules = config.mail.sender_rule.iter().enumerate();
     let rules = rules.map(|(at, rule)| (format!("mail.sender_rule[{at}].from"), Some(&rule.from)));
-    for (key, address) in senders.into_iter().chain(rules) {
+    let tables = config.rule.iter().enumerate();
+    let tables = tables.map(|(at, rule)| (format!("rule[{at}].from"), rule.from.as_ref()));
+    for (key, address) in senders.into_iter().chain(rules).chain(tables) {
         let sender = address.and_then(|text| crate::convert::configured_sender(text));
         let Some((_, domain)) = sender.as_ref().and_then(|it| it.email.rsplit_once('@')) else {
             continue;

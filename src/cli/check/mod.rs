@@ -4,6 +4,7 @@ mod account;
 mod files;
 mod findings;
 mod ports;
+mod rules;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,7 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     match global.load(args.sandbox) {
         Ok((config, purpose)) => {
             describe(&config, &mut report);
+            rules::check(&config, &mut report);
             ports::check(&config, purpose, &mut report);
             files::check(&config, purpose, &mut report);
             if !args.sandbox {

@@ -1,4 +1,5 @@
-//! The `queue` commands that change something: `retry`, `delete`, `flush`, `pause` and `resume`.
+//! The `queue` commands that change something: `retry`, `delete`, `quarantine`, `release`, `flush`,
+//! `pause` and `resume`.
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -8,6 +9,7 @@ use serde_json::json;
 
 use super::session::Session;
 use crate::admin::control::ControlRequest;
+use crate::admin::entry::State;
 use crate::admin::filter::Filter;
 use crate::admin::format::{counted, figure};
 use crate::admin::queue::{Action, Changed};
@@ -15,7 +17,8 @@ use crate::admin::status::{Pause, Status};
 use crate::cli::output::{Exit, Out, remark};
 use crate::queue::QueueId;
 
-const CONDITIONS: [&str; 6] = ["ids", "state", "from", "to", "older_than", "newer_than"];
+const CONDITIONS: [&str; 9] =
+    ["ids", "state", "from", "to", "user", "client", "rule", "older_than", "newer_than"];
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("mail").args(CONDITIONS).arg("all").required(true).multiple(true))]
@@ -34,37 +37,42 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
     let (doing, done) = match action {
         Action::Retry => ("retrying", "retried"),
         Action::Delete => ("deleting", "deleted"),
+        Action::Quarantine => ("quarantining", "quarantined"),
+        Action::Release => ("releasing", "released"),
     };
+    let lets_go = matches!(action, Action::Retry | Action::Release);
+    let matched = |counts: &Changed| counts.changed + counts.busy + counts.forbidden;
     let only_waiting = |counts: &Changed| if action == Action::Retry { counts.pending } else { 0 };
     let ids: BTreeSet<_> = chosen.ids.iter().copied().map(Some).collect();
     let (mut total, mut missing) = (Changed::default(), Vec::new());
     // One walk for each id, or a single one with only the filters.
     let walks = if ids.is_empty() { [None].into() } else { ids };
     for id in walks {
-        let (filter, before) = (Filter { id, ..chosen.filter.clone() }, total.changed + total.busy);
+        let (filter, before) = (Filter { id, ..chosen.filter.clone() }, matched(&total));
         let add = |_: &mut Out, page: Changed| {
             total.changed += page.changed;
             total.pending += page.pending;
             total.maybe_sent += page.maybe_sent;
             total.held += page.held;
             total.busy += page.busy;
+            total.forbidden += page.forbidden;
             Ok(())
         };
         let request = |cursor| ControlRequest::Change(action, filter.clone(), cursor);
         let walked = session.walk(Some(doing), request, add);
         let so_far = counted(total.changed - only_waiting(&total), "request");
         walked.with_context(|| format!("{done} at least {so_far}"))?;
-        if let Some(id) = id.filter(|_| total.changed + total.busy == before) {
-            remark(session.explain_absence(id)?);
+        if let Some(id) = id.filter(|_| matched(&total) == before) {
+            remark(explain_no_match(&mut session, action, id)?);
             missing.push(id.to_string());
         }
     }
-    let Changed { changed, maybe_sent, held, busy, .. } = total;
+    let Changed { changed, maybe_sent, held, busy, forbidden, .. } = total;
     let waiting = only_waiting(&total);
     let exit = match action {
         // What is under way needs no retry.
-        Action::Delete if busy > 0 => Exit::NotNow,
-        _ if !missing.is_empty() || changed + busy == 0 => Exit::NotFound,
+        _ if forbidden > 0 || (busy > 0 && action != Action::Retry) => Exit::NotNow,
+        _ if !missing.is_empty() || matched(&total) == 0 => Exit::NotFound,
         _ => Exit::Done,
     };
     if session.json {
@@ -78,6 +86,9 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         if action == Action::Retry {
             report["already_waiting"] = waiting.into();
         }
+        if lets_go {
+            report["forbidden"] = forbidden.into();
+        }
         session.out.json(&report)?;
         return session.out.end(exit);
     }
@@ -89,7 +100,7 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         let count = counted(waiting, "request");
         lines.push(format!("{count} already waiting: any back-off is ended, but the quota holds."));
     }
-    if changed + busy == 0 && missing.is_empty() {
+    if matched(&total) == 0 && missing.is_empty() {
         lines.push("Nothing matches.".into());
     }
     if maybe_sent > 0 {
@@ -107,13 +118,40 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
         let left = counted(busy, "request");
         lines.push(format!("{left} left alone: being sent, or in a batch with no answer yet."));
     }
-    if action == Action::Retry && changed > 0 {
-        // The retry is done, even if the relay has stopped since.
+    if forbidden > 0 {
+        let left = counted(forbidden, "request");
+        lines.push(format!(
+            "{left} left alone, since a rule now forbids it; `queue list` says why."
+        ));
+    }
+    if lets_go && changed > 0 {
+        // The change is made, even if the relay has stopped since.
         let status = session.status(&ControlRequest::Status).ok();
         lines.extend(status.as_ref().and_then(why_not_sending));
     }
     lines.iter().try_for_each(|line| session.out.line(line))?;
     session.out.end(exit)
+}
+
+/// Why an action found no request of `id`.
+fn explain_no_match(session: &mut Session, action: Action, id: QueueId) -> anyhow::Result<String> {
+    let entries = session.find(&Filter { id: Some(id), ..Filter::default() })?;
+    let states = Vec::from_iter(entries.iter().map(|it| it.state).filter(|it| !it.is_finished()));
+    let all = |wanted: fn(&State) -> bool| !states.is_empty() && states.iter().all(wanted);
+    Ok(match action {
+        Action::Retry if all(|state| *state == State::Quarantined) => {
+            format!("{id} is quarantined; `queue release` lets it go")
+        }
+        Action::Release if all(|state| *state != State::Quarantined) => {
+            format!("{id} is not quarantined: it is {}", states[0].name())
+        }
+        Action::Quarantine
+            if all(|it| matches!(it, State::Failed | State::Parked | State::Quarantined)) =>
+        {
+            format!("{id} is not being sent: it is {}", states[0].name())
+        }
+        _ => session.explain_absence(id)?,
+    })
 }
 
 /// Why nothing will be sent until the operator does something more.

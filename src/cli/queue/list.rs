@@ -14,7 +14,7 @@ use crate::cli::output::{Exit, Out};
 
 const GAP: usize = 2;
 /// The id, the state and the age.
-const FIXED_COLUMNS: usize = 26 + 9 + 7 + 3 * GAP;
+const FIXED_COLUMNS: usize = 26 + 11 + 7 + 3 * GAP;
 /// The least width of an address's column.
 const ADDRESS: usize = 24;
 
@@ -78,7 +78,7 @@ impl Table {
             None => Layout::Whole,
             Some(room) if room < 3 * (ADDRESS + GAP) => Layout::TwoLines { subject: room.max(12) },
             Some(room) => {
-                let address = (room / 3 - GAP).min(36);
+                let address = (room.div_ceil(3) - GAP).min(36);
                 Layout::Columns { address, subject: room - 2 * (address + GAP) }
             }
         };
@@ -98,7 +98,7 @@ impl Table {
             }
             Layout::TwoLines { subject: most } => cut(subject, most),
         };
-        format!("{id:26}  {state:9}  {age:>7}  {rest}")
+        format!("{id:26}  {state:11}  {age:>7}  {rest}")
     }
 
     fn print(&self, out: &mut Out, entry: &Entry, first: bool) -> anyhow::Result<()> {

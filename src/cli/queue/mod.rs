@@ -43,6 +43,12 @@ enum Command {
     /// Delete mail for good; `queue list` with the same filters shows what would go
     #[command(override_usage = "bird-relay queue delete [OPTIONS] <ID...|FILTERS|--all>")]
     Delete(change::Selection),
+    /// Stop mail from being sent, until you release or delete it
+    #[command(override_usage = "bird-relay queue quarantine [OPTIONS] <ID...|FILTERS|--all>")]
+    Quarantine(change::Selection),
+    /// Put quarantined mail back in line
+    #[command(override_usage = "bird-relay queue release [OPTIONS] <ID...|FILTERS|--all>")]
+    Release(change::Selection),
     /// Print a message as the JSON that goes to Bird, one request a line
     Export {
         /// A queue id
@@ -73,6 +79,8 @@ pub fn run(global: &Global, Args { spool, command }: Args) -> anyhow::Result<Exi
         Command::Show { id } => show::run(session()?, &id),
         Command::Retry(chosen) => change::run(session()?, Action::Retry, chosen),
         Command::Delete(chosen) => change::run(session()?, Action::Delete, chosen),
+        Command::Quarantine(chosen) => change::run(session()?, Action::Quarantine, chosen),
+        Command::Release(chosen) => change::run(session()?, Action::Release, chosen),
         Command::Export { id } => show::export(session()?, id),
         Command::Flush => change::pause_or_flush(session()?, ControlRequest::Flush),
         Command::Pause => change::pause_or_flush(session()?, ControlRequest::Pause),

@@ -52,7 +52,7 @@ pub fn run(global: &Global, spool: &SpoolChoice, force: bool) -> anyhow::Result<
         out.json(&report)?;
         return out.end(Exit::Done);
     }
-    let Recovered { waiting, parked, failed, finished, damaged_stretches } = found;
+    let Recovered { waiting, parked, failed, quarantined, finished, damaged_stretches } = found;
     out.line("The index is rebuilt.")?;
     for (label, count, meaning) in [
         ("Waiting", waiting, "to be sent when the relay starts"),
@@ -61,6 +61,9 @@ pub fn run(global: &Global, spool: &SpoolChoice, force: bool) -> anyhow::Result<
         ("Finished", finished, "sent or deleted before, and left out"),
     ] {
         out.row(label, format_args!("{} {meaning}", counted(count, "request")))?;
+    }
+    if quarantined > 0 {
+        out.row("Quarantine", format_args!("{} as before", counted(quarantined, "request")))?;
     }
     if damaged_stretches > 0 {
         let places = counted(damaged_stretches, "place");

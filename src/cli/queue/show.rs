@@ -13,6 +13,7 @@ use crate::admin::filter::Filter;
 use crate::admin::format::{counted, span};
 use crate::admin::status::Status;
 use crate::cli::output::{Exit, Out, remark};
+use crate::mail::Priority;
 use crate::queue::QueueId;
 
 pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
@@ -54,6 +55,8 @@ fn message(out: &mut Out, requests: &[Entry], status: &Status) -> anyhow::Result
         ("From", Some(fullest.from.clone())),
         ("MAIL FROM", envelope.map(|sender| format!("<{sender}>"))),
         ("User", fullest.user.clone()),
+        ("Client", fullest.client.map(|client| client.to_string())),
+        ("Rules", Some(fullest.rules.join(", ")).filter(|names| !names.is_empty())),
         ("Subject", Some(fullest.subject.clone())),
         ("Message-ID", fullest.message_id.clone()),
         ("Size", fullest.size.map(|size| ByteSize(size).to_string())),
@@ -71,9 +74,11 @@ fn message(out: &mut Out, requests: &[Entry], status: &Status) -> anyhow::Result
         }
         let last = request.last_attempt.map(|time| format!("; the last at {}", when(time)));
         let ended = request.ended.map(|time| format!(" at {}", when(time)));
+        let priority = request.priority.filter(|priority| *priority != Priority::Normal);
         let facts = [
             ("To", Some(to)),
             ("State", Some(request.state.name() + &ended.unwrap_or_default())),
+            ("Priority", priority.map(|priority| priority.name().into())),
             ("Attempts", Some(request.attempts.to_string() + &last.unwrap_or_default())),
             ("Bird's id", request.bird_id.clone()),
             ("Error", request.error.clone()),
@@ -99,6 +104,14 @@ fn next(request: &Entry, status: &Status) -> Option<String> {
             format!("Bird may already have it; {retry} risks a duplicate")
         }
         State::Failed | State::Parked => format!("nothing, until {retry}"),
+        State::Quarantined => {
+            let by = request
+                .quarantined_by
+                .iter()
+                .map(|it| format!("; it was over the limit of {it:?}"));
+            let release = status.command(&format!("queue release {}", request.id));
+            format!("nothing, until {release}{}", String::from_iter(by))
+        }
         _ if status.drain.paused => format!("it waits: {}", status.drain.reason.as_ref()?),
         _ if !status.running => "it waits for the relay to start".into(),
         State::Ambiguous => "it goes again under the same key, so Bird sends it once".into(),

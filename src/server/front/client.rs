@@ -17,8 +17,8 @@ use super::settings::Settings;
 use super::shared::Shared;
 use super::submission::{Intake, Submission};
 use crate::config::{Auth, Tls, User};
-use crate::convert::resolve_recipient;
-use crate::mail::Envelope;
+use crate::convert::accept_recipient;
+use crate::mail::{Envelope, Origin};
 use crate::smtp::{Credentials, Offer, Reply, SessionPolicy, StartTls, code};
 
 /// How long a large message may wait for memory. Under the ten minutes that a client waits after
@@ -83,6 +83,14 @@ impl<'a, I: Intake> Client<'a, I> {
         match &self.login {
             LoginState::User(user) => Some(user),
             LoginState::Anonymous | LoginState::Unverified => None,
+        }
+    }
+
+    fn origin(&self) -> Origin {
+        Origin {
+            user: self.user().map(|user| user.name.clone()),
+            client: Some(self.address),
+            listener: Some(self.settings.listener.address),
         }
     }
 
@@ -241,7 +249,8 @@ impl<I: Intake> SessionPolicy for Client<'_, I> {
     }
 
     fn recipient(&mut self, address: &str) -> Result<usize, Reply> {
-        match resolve_recipient(address, &self.settings.config.mail) {
+        let config = &self.settings.config;
+        match accept_recipient(address, &config.mail, &config.rule.for_origin(&self.origin())) {
             Ok(addresses) => Ok(addresses.len()),
             Err(rejection) => {
                 let reply = Reply::new(rejection.code, rejection.status, rejection.reason);

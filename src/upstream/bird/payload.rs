@@ -3,7 +3,7 @@
 //! A payload is the message's headers in postcard, and then a serialised [`Content`]. Bird matches
 //! an idempotency key on exact bytes, so all of this is part of the spool's format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -11,8 +11,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::wire::{self, Metadata};
-use crate::convert::{Content, Converted, Identity};
-use crate::mail::{Origin, Recipient};
+use crate::convert::{Content, Converted, Identity, Version};
+use crate::mail::{Origin, Priority, Recipient};
 use crate::queue::{Fingerprint, Known, NewMessage, NewPayload, Principal, Request, Summary};
 use crate::spool::frame::{Frame, Kind};
 use crate::upstream::contract::Item;
@@ -36,6 +36,12 @@ impl Edits {
         serde_json::from_slice(request.edits()).unwrap_or_default()
     }
 
+    /// The value that a request with these edits has for a field of `content`. `null` if none.
+    pub(super) fn field(&self, content: &[u8], name: &str) -> Value {
+        let stored = || serde_json::from_str(fields_of(content).get(name)?.get()).ok();
+        self.fields.get(name).cloned().or_else(stored).unwrap_or_default()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         match *self == Self::default() {
             true => Vec::new(),
@@ -51,8 +57,15 @@ pub fn prepare(converted: Converted, mail_from: String, origin: Origin) -> NewMe
         Identity::Header(header) => (Known::ByHeader, header.as_str()),
         Identity::None => (Known::ByContentAlone, ""),
     };
+    // Receipts go by the address that gets the mail, which is the same for all redirected
+    // recipients. Without this, the second half of a split envelope would pass for a retry.
+    let recipients = converted.versions.iter().flat_map(|version| &version.recipients);
+    let redirected = recipients.filter(|recipient| recipient.is_stand_in());
+    let redirected: BTreeSet<_> =
+        redirected.map(|it| format!("\n{}", it.intended().to_lowercase())).collect();
+    let identity = identity.to_owned() + &String::from_iter(redirected);
     let principal = Principal::of(origin.user.as_deref());
-    let mut fingerprint = Fingerprint::new(principal, known, identity, &converted.digest);
+    let mut fingerprint = Fingerprint::new(principal, known, &identity, &converted.digest);
     // A key is the sender's own word that this is the same message, whatever its Date.
     if known != Known::ByKey {
         fingerprint.date = converted.date;
@@ -60,19 +73,28 @@ pub fn prepare(converted: Converted, mail_from: String, origin: Origin) -> NewMe
             fingerprint.known = Known::ByContentAlone;
         }
     }
-    let Converted { content, headers, recipients, message_id, original_from, .. } = converted;
-    let payload = new_payload(recipients, &headers, |out| write_content(out, &content));
+    let Converted { mut content, versions, rulings, message_id, submitted_from, .. } = converted;
     let summary = Summary {
         origin,
         mail_from,
-        from: content.from.email,
-        original_from,
-        subject: content.subject,
+        from: content.from.email.clone(),
+        original_from: Some(submitted_from).filter(|from| *from != content.from.email),
+        subject: content.subject.clone(),
         message_id,
         fingerprint: Some(fingerprint),
         is_notice: false,
+        rules: rulings.names(),
+        limits: rulings.names_of_limits(),
     };
-    NewMessage { summary, payloads: vec![payload] }
+    let payload = |version: Version| {
+        version.apply_to(&mut content);
+        let write = |out: &mut _| write_content(out, &content);
+        NewPayload {
+            priority: version.priority,
+            ..new_payload(version.recipients, &version.headers, write)
+        }
+    };
+    NewMessage { summary, payloads: versions.into_iter().map(payload).collect() }
 }
 
 pub fn write_content(out: &mut Vec<u8>, content: &Content) {
@@ -92,7 +114,13 @@ pub fn new_payload(
     let mut bytes = postcard::to_stdvec(headers).expect("all lengths are known");
     write(&mut bytes);
     let frame = Frame::new(Kind::PAYLOAD, bytes);
-    NewPayload { upstream: NAME.into(), recipients, group: wire::group, frame }
+    NewPayload {
+        upstream: NAME.into(),
+        priority: Priority::Normal,
+        recipients,
+        group: wire::group,
+        frame,
+    }
 }
 
 /// The headers and the content.
@@ -127,7 +155,7 @@ pub(super) fn without_bodies(payload: &Bytes) -> Bytes {
         .into()
 }
 
-pub(super) fn fields_of(content: &[u8]) -> BTreeMap<&str, &RawValue> {
+fn fields_of(content: &[u8]) -> BTreeMap<&str, &RawValue> {
     serde_json::from_slice(content).expect("it passed its checksum")
 }
 

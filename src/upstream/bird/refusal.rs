@@ -1,10 +1,9 @@
 //! Saves what can be saved of a request that Bird refused: the message without a header or with
 //! mended settings, or the recipients that Bird did not object to.
 
-use serde_json::Value;
-
 use super::answer::{Objection, Target};
-use super::payload::{Edits, Headers, fields_of, parts};
+use super::payload::{Edits, Headers, parts};
+use super::present_rules::{PresentRules, judged_by};
 use super::wire;
 use crate::config::Config;
 use crate::convert::Tag;
@@ -68,7 +67,11 @@ fn decide_one(
     let dropped = headers.iter().enumerate().filter(|(index, _)| dropped >> index & 1 == 1);
     let changes = dropped.map(|(_, (name, _))| Edit::HeaderDropped(name.clone()));
     let all: Vec<u16> = request.indexes().collect();
-    let culprits = if unnamed && all.len() == 1 { all.clone() } else { named };
+    // Stand-ins in one request are all the same address.
+    let is_one_address =
+        all.len() == 1 || manifest.recipients_of(request).iter().all(|it| it.is_stand_in());
+    let culprits =
+        if is_one_address && (unnamed || !named.is_empty()) { all.clone() } else { named };
     let others: Vec<u16> = all.into_iter().filter(|index| !culprits.contains(index)).collect();
     let others =
         if unnamed && culprits.is_empty() { narrow_down(manifest, others) } else { vec![others] };
@@ -99,20 +102,19 @@ fn with_present_settings(
 ) -> Option<Decision> {
     let origin = &manifest.summary.origin;
     // Without its listener, as in a notice or in mail of format 1, the settings are not known.
-    let listener =
-        config.listener.iter().find(|listener| Some(listener.address) == origin.listener)?;
-    let user = config.user.iter().find(|user| Some(&user.name) == origin.user.as_ref());
-    let options = config.rules(Some(listener), user).present_send_options();
+    config.listener.iter().find(|listener| Some(listener.address) == origin.listener)?;
+    let (headers, content) = parts(payload);
+    let (_, rules) = PresentRules::new(&manifest.summary, &headers, config)
+        .towards(judged_by(request, manifest)?);
+    let (options, _) = rules.send_options();
     let tags = Vec::from_iter(options.tags.into_iter().map(|(name, value)| Tag { name, value }));
     let present = [
         serde_json::json!(options.ip_pool_id),
         serde_json::json!((!tags.is_empty()).then_some(tags)),
     ];
-    let (stored, mut edits, mut changes) =
-        (fields_of(parts(payload).1), Edits::of(request), Vec::new());
+    let (mut edits, mut changes) = (Edits::of(request), Vec::new());
     for (name, value) in SETTINGS.into_iter().zip(present) {
-        let stored = stored.get(name).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
-        if value != edits.fields.get(name).cloned().or(stored).unwrap_or_default() {
+        if value != edits.field(content, name) {
             edits.fields.insert(name.into(), value);
             changes.push(Edit::SettingRenewed(name.into()));
         }

@@ -1,7 +1,7 @@
 //! Patterns of addresses, in which `*` stands for any text: matching them, and refusing those that
 //! are written in another mail server's notation and so could never match.
 
-use super::address;
+use crate::mail::address;
 
 /// Whether `address` fits `pattern`. Case does not count, nor does the spelling of an international
 /// domain.
@@ -12,10 +12,14 @@ pub fn matches(pattern: &str, address: &str) -> bool {
     {
         pattern = format!("{local}@{domain}");
     }
-    let address = address::key(address);
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == address };
+    fits(&pattern, &address::key(address))
+}
+
+/// Whether `text` is `pattern` with some text in place of each `*`. Case counts.
+pub fn fits(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = address.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let between = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     let found = between.and_then(|between| {
         middle.split('*').try_fold(between, |rest, text| Some(rest.split_once(text)?.1))
     });
@@ -47,7 +51,7 @@ pub fn check_sender_pattern(pattern: &str) -> Result<(), &'static str> {
     })
 }
 
-/// Checks a pattern for the From address that goes to Bird, which is always a full address.
+/// Checks a pattern for a sender or a recipient as it goes to Bird, which is always a full address.
 pub fn check_address_pattern(pattern: &str) -> Result<(), &'static str> {
     let pattern = pattern.trim();
     if !pattern.contains('*') && !address::is_address(pattern) {
@@ -56,7 +60,7 @@ pub fn check_address_pattern(pattern: &str) -> Result<(), &'static str> {
     check_sender_pattern(pattern)?;
     match address::split(pattern).1 {
         Some(domain) if !domain.contains('*') && address::public_domain(domain).is_none() => {
-            Err("this is compared with the sender that Bird is given, so it needs a full domain")
+            Err("this is compared with the address that Bird is given, so it needs a full domain")
         }
         _ => Ok(()),
     }
@@ -85,6 +89,8 @@ pub fn is_regex(text: &str) -> bool {
 fn is_domain(text: &str) -> bool {
     const ENDINGS: &str =
         "com org net edu gov info biz example test local lan internal localdomain";
-    let is_ending = |last: &str| last.len() == 2 || super::header::is_listed(last, ENDINGS);
+    let is_ending = |last: &str| {
+        last.len() == 2 || ENDINGS.split(' ').any(|end| end.eq_ignore_ascii_case(last))
+    };
     !text.contains(['*', ' ']) && text.rsplit_once('.').is_some_and(|(_, last)| is_ending(last))
 }

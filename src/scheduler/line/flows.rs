@@ -1,9 +1,8 @@
-//! The order in which mail leaves: flow by flow in turn, oldest first within each.
-//!
-//! Held in memory, at about 40 bytes a request, and rebuilt from the index at start-up.
+//! The waiting mail of one sender and priority: flow by flow in turn, oldest first within each.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
+use super::depths::Depths;
 use crate::queue::{Flow, Request, RequestId};
 
 /// All that the scheduler keeps of a request that waits.
@@ -20,7 +19,7 @@ impl From<&Request> for Queued {
 }
 
 #[derive(Default)]
-pub struct Line {
+pub struct Flows {
     waiting: BTreeSet<Queued>,
     /// Every flow that has mail waiting, once, and those in `idle`.
     turns: VecDeque<Flow>,
@@ -30,16 +29,12 @@ pub struct Line {
     depths: Depths,
 }
 
-impl Line {
+impl Flows {
     pub fn len(&self) -> usize {
         self.waiting.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
-    fn oldest(&self, flow: Flow) -> Option<Queued> {
+    pub fn oldest(&self, flow: Flow) -> Option<Queued> {
         let from = Queued { flow, id: RequestId::default() };
         self.waiting.range(from..).next().copied().filter(|oldest| oldest.flow == flow)
     }
@@ -54,10 +49,11 @@ impl Line {
         self.depths.up_to(self.waiting(flow) as usize + 1)
     }
 
-    pub fn push(&mut self, queued @ Queued { flow, .. }: Queued) {
+    /// Gives whether it is new here.
+    pub fn push(&mut self, queued @ Queued { flow, .. }: Queued) -> bool {
         let size = self.waiting(flow) + 1;
         if !self.waiting.insert(queued) {
-            return;
+            return false;
         }
         self.depths.add(size as usize, 1);
         if size > 1 {
@@ -65,6 +61,7 @@ impl Line {
         } else if !self.idle.remove(&flow) {
             self.turns.push_back(flow);
         }
+        true
     }
 
     /// Gives whether it was here.
@@ -84,17 +81,12 @@ impl Line {
         true
     }
 
-    /// The oldest request of the flow whose turn it is.
-    pub fn pop(&mut self) -> Option<Queued> {
-        self.pop_except(&[])
-    }
-
-    /// Passes over the `barred` flows, which keep their turn.
-    pub fn pop_except(&mut self, barred: &[Flow]) -> Option<Queued> {
+    /// The oldest request of the flow whose turn it is. The `barred` flows keep their turn.
+    pub fn pop(&mut self, barred: &[Flow]) -> Option<Queued> {
         loop {
             let turn = self.turns.iter().position(|flow| !barred.contains(flow))?;
             let flow = self.turns[turn];
-            let popped = self.pop_flow(flow);
+            let popped = self.oldest(flow).filter(|oldest| self.remove(*oldest));
             self.turns.remove(turn);
             if !self.idle.remove(&flow) && !self.waiting.is_empty() {
                 self.turns.push_back(flow);
@@ -103,45 +95,6 @@ impl Line {
                 return popped;
             }
         }
-    }
-
-    /// Moves all of `other`'s requests here.
-    pub fn take_over(&mut self, other: &mut Self) {
-        std::mem::take(other).waiting.into_iter().for_each(|queued| self.push(queued));
-    }
-
-    pub fn pop_flow(&mut self, flow: Flow) -> Option<Queued> {
-        self.oldest(flow).filter(|oldest| self.remove(*oldest))
-    }
-}
-
-/// For each depth `d`, how many flows have `d` or more waiting, as a Fenwick tree. The sum over
-/// the depths up to `n` is the sum over the flows of `min(waiting, n)`.
-#[derive(Default)]
-struct Depths(Vec<u32>);
-
-impl Depths {
-    fn add(&mut self, mut depth: usize, change: i32) {
-        while self.0.len() < depth {
-            // Of the new half only the last node, which sums everything, is not zero.
-            let total = self.0.last().copied().unwrap_or(0);
-            self.0.resize((self.0.len() * 2).max(1) - 1, 0);
-            self.0.push(total);
-        }
-        while let Some(node) = self.0.get_mut(depth - 1) {
-            *node = node.wrapping_add_signed(change);
-            depth += 1 << depth.trailing_zeros();
-        }
-    }
-
-    fn up_to(&self, depth: usize) -> u64 {
-        let mut depth = depth.min(self.0.len());
-        let mut sum = 0;
-        while depth > 0 {
-            sum += u64::from(self.0[depth - 1]);
-            depth &= depth - 1;
-        }
-        sum
     }
 }
 
@@ -152,7 +105,7 @@ mod tests {
     #[test]
     fn ahead_is_the_formula_and_no_flow_gets_two_turns_in_a_round() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let mut line = Line::default();
+        let mut line = Flows::default();
         let mut model: Vec<VecDeque<Queued>> = vec![VecDeque::new(); 6];
         let mut passed_over = [0; 6];
         for serial in 0..20_000 {
@@ -169,7 +122,7 @@ mod tests {
                     }
                 }
                 _ => {
-                    let popped = line.pop();
+                    let popped = line.pop(&[]);
                     assert_eq!(popped.is_none(), model.iter().all(VecDeque::is_empty));
                     for (keys, passed) in model.iter_mut().zip(&mut passed_over) {
                         let served = keys.pop_front_if(|key| Some(*key) == popped).is_some();
