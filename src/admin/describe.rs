@@ -78,6 +78,16 @@ impl Status {
             let what = format!("The oldest mail has waited {}.", span(oldest.age_seconds));
             add(false, what, format!("{show} says what it waits for."));
         }
+        if self.queue.postponed > 0 {
+            let what =
+                format!("Bird will not take {} for now.", counted(self.queue.postponed, "request"));
+            let advice = format!(
+                "Other mail goes on. {} shows why: a cap, or a pool or tag to correct. {} tries at once.",
+                self.command("queue list"),
+                self.command("queue flush")
+            );
+            add(false, what, advice);
+        }
         let life = self.spool.expire_after_seconds;
         if let Some(needed) = self.drain.drained_in_seconds.filter(|needed| *needed > life) {
             let (needed, life) = (span(needed), span(life));
@@ -208,6 +218,7 @@ impl Status {
         };
         match self.drain.drained_in_seconds {
             _ if self.queue.pending == 0 => "nothing is waiting".into(),
+            _ if self.queue.pending == self.queue.postponed => "when Bird takes it".into(),
             Some(seconds) if wait.is_empty() => format!("in about {}", span(seconds)),
             Some(seconds) => format!("about {}{wait}", span(seconds)),
             None => "unknown until Bird names its limit".into(),

@@ -97,6 +97,9 @@ pub struct Entry {
     /// The rule whose limit it was over.
     #[serde(default)]
     pub quarantined_by: Option<String>,
+    /// The addresses in whose place its recipients get it, while it is in the queue.
+    #[serde(default)]
+    pub redirected: Vec<String>,
     /// Those of `rules` that have a limit, while it is in the queue.
     #[serde(skip)]
     pub limits: Vec<String>,
@@ -135,9 +138,11 @@ impl Entry {
         };
         let Ok(manifest) = manifest else { return entry };
         let (summary, recipients) = (manifest.summary.clone(), manifest.recipients_of(request));
+        let stand_ins = recipients.iter().filter(|each| each.is_stand_in());
         Self {
             from: request.new_from.clone().unwrap_or(summary.from),
             recipients: recipients.iter().map(|each| each.mailbox.email.clone()).collect(),
+            redirected: stand_ins.map(|each| each.intended().to_owned()).collect(),
             subject: summary.subject,
             message_id: summary.message_id,
             mail_from: Some(summary.mail_from),

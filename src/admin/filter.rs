@@ -110,7 +110,9 @@ impl Filter {
             false => entry.rules.contains(rule),
         };
         self.from.as_ref().is_none_or(sent_by)
-            && self.to.as_ref().is_none_or(|to| entry.recipients.iter().any(|r| to.matches(r)))
+            && self.to.as_ref().is_none_or(|to| {
+                entry.recipients.iter().chain(&entry.redirected).any(|r| to.matches(r))
+            })
             && self.user.as_ref().is_none_or(|user| entry.user.as_ref() == Some(user))
             && self
                 .client

@@ -118,6 +118,9 @@ pub struct Queue {
     pub parked: u64,
     #[serde(default)]
     pub quarantined: u64,
+    /// Of those pending: Bird takes other mail, but not these for now.
+    #[serde(default)]
+    pub postponed: u64,
     /// Of those pending.
     pub oldest: Option<Oldest>,
 }
@@ -241,6 +244,7 @@ impl Status {
                 failed: tally.requests(Listed::Failed),
                 parked: tally.requests(Listed::Parked),
                 quarantined: tally.requests(Listed::Quarantined),
+                postponed: tally.postponed,
                 oldest,
             },
             batching,
@@ -319,7 +323,7 @@ fn outlook(
     config: &Config,
     now: Stamp,
 ) -> (Option<u64>, Batching) {
-    let (own, enabled) = (tally.pending(), config.api.batch);
+    let (own, enabled) = (tally.pending().saturating_sub(tally.postponed), config.api.batch);
     // Relays take turns, so each peer sends as many as this one, or all that it has.
     let backlog =
         own + lane.peers.backlogs.iter().map(|it| own.min(it.sizes.iter().sum())).sum::<u64>();

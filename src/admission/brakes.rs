@@ -30,11 +30,6 @@ impl Brakes {
         Some(Verdict::OverLimit { rule: rule.clone(), retry_after })
     }
 
-    /// Whether all of the message is to be quarantined.
-    pub fn stop_all(&self) -> bool {
-        self.stop_all
-    }
-
     /// The rule that quarantines this recipient's mail. A rule's blind copy stays with the message,
     /// unless some of that goes.
     pub fn rule_for(&self, recipient: &Recipient) -> Option<&String> {

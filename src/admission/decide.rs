@@ -8,7 +8,7 @@ use super::room::{below_floor, over_limit};
 use super::verdict::Verdict;
 use crate::clock::Moment;
 use crate::config::{self, OnExhausted};
-use crate::mail::Refusal;
+use crate::mail::{Recipient, Refusal};
 use crate::queue::{NewMessage, Queue, Request};
 use crate::rules::BrakeCheck;
 use crate::scheduler::Scheduler;
@@ -37,7 +37,7 @@ pub fn decide(
     scheduler: &mut Scheduler,
 ) -> (Verdict, bool) {
     let Matches { receipts, kept_as, refusals } = take_matches(queue, &mut message, &given.claims);
-    let (is_all_known, size) = (message.recipients().next().is_none(), message.size());
+    let (is_all_known, size) = (message.recipients().all(Recipient::is_copy), message.size());
     let refusal = refusals.iter().min_by_key(|(_, why)| why.recipient_only);
     let refusal = refusal.map(|(name, why)| (scheduler.lane(name).title().to_owned(), why.clone()));
     let full = below_floor(limits, free_bytes, size)
@@ -50,6 +50,8 @@ pub fn decide(
         (.., Some(reason)) => (Verdict::Full(reason), false),
         _ => admit(message, given, queue, scheduler),
     };
+    // Receipts are spent only together with a 250, so one that spends any cannot be taken back.
+    let is_next = is_next && kept_as.is_none() && receipts.is_empty();
     if let Verdict::Accepted { remark, .. } | Verdict::Absorbed { remark, .. } = &mut verdict {
         if let Some((title, Refusal { reason, .. })) = refusal {
             *remark =
@@ -57,8 +59,7 @@ pub fn decide(
         }
         receipts.into_iter().for_each(|(key, receipt)| queue.spend_receipt(key, receipt));
     }
-    // Receipts are spent only together with a 250, so one that spent any cannot be taken back.
-    (verdict, is_next && kept_as.is_none())
+    (verdict, is_next)
 }
 
 fn admit(
@@ -92,7 +93,8 @@ fn admit(
     if let Some(verdict) = brakes.deferral() {
         return (verdict, false);
     }
-    let held = exhausted.filter(|_| given.mode == OnExhausted::Hold && !brakes.stop_all());
+    // A 452 says that the message will be sent, which is not true of one that is in quarantine.
+    let held = exhausted.filter(|_| given.mode == OnExhausted::Hold && brakes.remark().is_none());
     let id = queue.keep(message, held.is_some(), |recipient| brakes.rule_for(recipient));
     remark = brakes.remark().or(remark);
     let mut is_next = brakes.remark().is_none();

@@ -35,13 +35,18 @@ pub fn take_matches(queue: &mut Queue, message: &mut NewMessage, claims: &[Claim
     let Some(fingerprint) = message.summary.fingerprint else { return matches };
     for payload in &mut message.payloads {
         payload.recipients.retain(|recipient| {
-            let (key, claim) = (fingerprint.key(&recipient.mailbox.email), claims.next());
+            let (key, claim) = (fingerprint.key(recipient), claims.next());
             let mut receipt = queue.receipt(key, fingerprint.date).cloned();
             if let Some(spent) = receipt.take_if(|it| claim == Some(&Claim::Spent(it.id))) {
                 queue.set_receipt(key, spent.id, None);
             }
             let mut refused = |refusal| matches.refusals.push((payload.upstream.clone(), refusal));
             match (receipt, claim) {
+                // What became of a rule's blind copy is nothing that the client is told.
+                (None, None | Some(Claim::Local | Claim::Spent(_))) => return true,
+                (receipt, _) if recipient.is_copy() => {
+                    matches.receipts.extend(receipt.map(|receipt| (key, receipt)))
+                }
                 (Some(Receipt { fate: Fate::Refused(refusal), .. }), _) => refused(refusal),
                 (None, Some(Claim::Refused { recipient_only })) => {
                     refused(Refusal::vague(*recipient_only, ASK_PEER.into()))
@@ -51,7 +56,6 @@ pub fn take_matches(queue: &mut Queue, message: &mut NewMessage, claims: &[Claim
                     matches.receipts.push((key, receipt));
                 }
                 (None, Some(Claim::Sent(id))) => matches.kept_as = Some(*id),
-                (None, _) => return true,
             }
             false
         });

@@ -8,10 +8,9 @@ use crate::queue::{Ending, Queue, QueueId, Request};
 use crate::scheduler::FirstResult::{self, Capped, Throttled};
 use crate::scheduler::Scheduler;
 
-/// `results` are those that came while the client waited, for a message that had so many `recipients`.
+/// `results` are those that came while the client waited.
 pub fn review(
     id: QueueId,
-    recipients: usize,
     mode: OnExhausted,
     results: &[FirstResult],
     queue: &mut Queue,
@@ -23,16 +22,24 @@ pub fn review(
         FirstResult::Refusal(reason) => reason.clone(),
         _ => None,
     });
-    let refused = requests.iter().find(|request| request.refusal().is_some());
-    let Some(first) = refused.or(requests.first()) else { return accepted(narrowing) };
+    // The client knows nothing of a rule's blind copies, so their fate is not its message's.
+    let own = Vec::from_iter(requests.iter().filter(|request| queue.count_addressed(request) > 0));
+    let refused = own.iter().find(|request| request.refusal().is_some());
+    let Some((first, manifest)) = refused.or(own.first()).zip(queue.manifest(id.serial())) else {
+        return accepted(narrowing);
+    };
     let lane = scheduler.lane(&first.upstream);
     let (title, retry_after) = (lane.title(), lane.quota.ledger.hint(queue.now.running));
-    let postponed = requests.iter().filter(|it| it.postponed).find_map(|it| it.error.clone());
-    let is_whole = requests.iter().map(Request::recipient_count).sum::<usize>() == recipients;
+    let postponed = own.iter().filter(|it| it.postponed).find_map(|it| it.error.clone());
+    let is_whole =
+        requests.iter().map(Request::recipient_count).sum::<usize>() == manifest.recipients.len();
     // The operator may have quarantined it meanwhile, so that it is not "to be sent".
     let is_whole = is_whole && !requests.iter().any(Request::is_quarantined);
     let is_unsent = is_whole && requests.iter().all(Request::is_unsent);
-    let is_refused = is_whole && requests.iter().all(|request| request.refusal().is_some());
+    let refused =
+        own.iter().filter(|it| it.refusal().is_some()).map(|it| queue.count_addressed(it));
+    let is_refused =
+        refused.sum::<usize>() == manifest.recipients.iter().filter(|it| !it.is_copy()).count();
     let verdict = match (first.refusal(), mode, results.last(), postponed) {
         (Some(why), ..) if is_refused => Verdict::Refused(title.into(), why.clone()),
         (Some(why), ..) => {
@@ -56,7 +63,7 @@ pub fn review(
         // A twin has the receipt, so this client must not retry.
         Verdict::Held { .. } => accepted(Some(IN_TURN.into())),
         _ => {
-            for request in &requests {
+            for request in requests.iter().filter(|it| it.is_unsent() || it.refusal().is_some()) {
                 scheduler.remove(request);
                 queue.finish(request.id(), Ending::Withdrawn(verdict.reply().to_string()));
             }

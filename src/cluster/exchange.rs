@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::ledger::{Member, POLL, Shared};
 use super::link::{LEASE_GONE, Link, Snapshot};
-use super::member::Cluster;
+use super::member::{Cluster, Visit};
 use super::roster::{Entry, Roster};
 use super::view::{AbsentPeer, ClusterView};
 use crate::clock::Moment;
@@ -25,13 +25,6 @@ const RACES: u64 = 2;
 const CROWDED_OUT: u32 = 5;
 /// The best of so many readings of Redis's clock is good enough to order replies by.
 const CLOCK_READINGS: usize = 8;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Visit {
-    First,
-    Usual,
-    Last,
-}
 
 /// The shared value as it was read, on this relay's clock.
 struct Reading {

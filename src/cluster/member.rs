@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use super::exchange::{self, Visit};
 use super::link::Link;
 use super::replies::{LONGEST_WAIT, Replies};
 use super::roster::{REMEMBERED, Roster};
@@ -48,7 +47,7 @@ pub struct Cluster {
     pub(super) rounds_begun: AtomicU64,
     pub(super) rounds_ended: watch::Sender<u64>,
     /// Updates that Redis has not confirmed, oldest first.
-    pub(super) unsaid: Mutex<Vec<Update>>,
+    pub(super) unpublished: Mutex<Vec<Update>>,
     /// As it was at the last exchange.
     pub(super) roster: Mutex<Roster>,
     /// The origin of the API, and the configuration that it was found from.
@@ -62,6 +61,14 @@ pub struct Cluster {
 
 /// A receipt for the copy with this id, or `None` once it is spent or void.
 pub(super) type ReceiptChange = (ReceiptKey, QueueId, Option<Receipt>);
+
+/// Which of a connection's exchanges with the shared ledger this is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Visit {
+    First,
+    Usual,
+    Last,
+}
 
 /// A connection, and the result of its first exchange.
 type Session = (Arc<Link>, (Demand, Moment));
@@ -97,7 +104,7 @@ impl Cluster {
             writes: AtomicU64::new(0),
             rounds_begun: AtomicU64::new(0),
             rounds_ended: watch::Sender::new(0),
-            unsaid: Mutex::default(),
+            unpublished: Mutex::default(),
             roster: Mutex::default(),
             api: Mutex::new((config, api)),
             replies: Mutex::default(),
@@ -200,24 +207,6 @@ impl Cluster {
     }
 }
 
-fn api_origin(config: &Config) -> Option<String> {
+pub(super) fn api_origin(config: &Config) -> Option<String> {
     Some(Account::find(&config.api).ok()??.base_url.origin().ascii_serialization())
-}
-
-/// Whether a relay could join. Leaves nothing in Redis that vouches for anything, or lasts.
-pub async fn check(settings: &config::Cluster, config: &Config) -> anyhow::Result<()> {
-    let link = Link::open(settings).await?;
-    let snapshot = link.read(true).await?;
-    exchange::decode(&snapshot, 0)?;
-    if let Some(api) = api_origin(config) {
-        Roster::decode(&snapshot.roster, 0).require_api(
-            &api,
-            None,
-            settings.lease,
-            snapshot.time,
-        )?;
-    }
-    // A replica or a full server reads as well as any.
-    link.try_scripts().await?;
-    link.try_swap().await
 }

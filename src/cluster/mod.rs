@@ -3,6 +3,7 @@
 //! Redis is never the only place that knows of a message. When it fails, the relay goes on with its
 //! own ledger and receipts, and joins again by itself.
 
+mod check;
 mod exchange;
 mod ledger;
 mod link;
@@ -14,5 +15,7 @@ mod scripts;
 mod view;
 mod withheld;
 
-pub use member::{Cluster, check};
+pub use check::check;
+pub use member::Cluster;
+pub use roster::OtherRegion;
 pub use view::ClusterView;

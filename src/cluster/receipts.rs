@@ -15,7 +15,7 @@ use crate::queue::{Fate, Fingerprint, Known, NewMessage, Receipt, ReceiptKey};
 
 const REPUBLISHED_AT_ONCE: usize = 500;
 /// Spent receipts that are remembered while Redis is down.
-const MAX_UNSAID: usize = 100_000;
+const MAX_UNPUBLISHED: usize = 100_000;
 
 /// `receipt` is `None` once the receipt for the copy `id` is spent or void.
 fn update((key, id, receipt): ReceiptChange, now: Stamp) -> Update {
@@ -150,7 +150,7 @@ impl Cluster {
             // Redis may have run it, or may still.
             None => {
                 let change = Change::Abandoned { claim, lease: link.lease };
-                self.unsaid.lock().extend(own.iter().map(|&(key, _)| Update { key, change }));
+                self.unpublished.lock().extend(own.iter().map(|&(key, _)| Update { key, change }));
             }
         }
         claimed
@@ -166,7 +166,7 @@ impl Cluster {
             }
         }
         let returned = !updates.is_empty();
-        self.unsaid.lock().extend(updates);
+        self.unpublished.lock().extend(updates);
         returned
     }
 
@@ -194,7 +194,7 @@ impl Cluster {
             let withheld = self.engine.withheld_until(id)?.is_some();
             let reply = Reply { id, is_250: verdict.is_250(), at, date, keyed, withheld };
             self.replies.lock().note(key, reply, takes_over);
-            self.unsaid.lock().push(Update { key, change: Change::Replied(reply) });
+            self.unpublished.lock().push(Update { key, change: Change::Replied(reply) });
         }
         self.news.notify_one();
         Ok(())
@@ -240,14 +240,14 @@ impl Cluster {
         self.engine.deliver_events();
         let (changes, now) =
             (std::mem::take(&mut *self.receipt_changes.lock()), self.engine.clock.now());
-        self.unsaid.lock().extend(changes.into_iter().map(|change| update(change, now)));
+        self.unpublished.lock().extend(changes.into_iter().map(|change| update(change, now)));
     }
 
     /// Updates stay until Redis confirms them, since this future may be dropped on the way.
     pub(super) async fn tell(&self, link: &Link) -> anyhow::Result<()> {
-        let updates = self.unsaid.lock().clone();
+        let updates = self.unpublished.lock().clone();
         link.publish(&updates).await?;
-        self.unsaid.lock().drain(..updates.len());
+        self.unpublished.lock().drain(..updates.len());
         Ok(())
     }
 
@@ -255,10 +255,10 @@ impl Cluster {
     /// receipts that are gone from the spool must be remembered.
     pub(super) fn shelve_news(&self) {
         self.gather_changes();
-        let mut unsaid = self.unsaid.lock();
-        unsaid
+        let mut unpublished = self.unpublished.lock();
+        unpublished
             .retain(|update| !matches!(update.change, Change::Stands { .. } | Change::Replied(_)));
-        let excess = unsaid.len().saturating_sub(MAX_UNSAID);
-        unsaid.drain(..excess);
+        let excess = unpublished.len().saturating_sub(MAX_UNPUBLISHED);
+        unpublished.drain(..excess);
     }
 }

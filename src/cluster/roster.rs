@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
 use super::view::{AbsentPeer, Peer};
@@ -31,6 +30,17 @@ pub(super) struct Entry {
     pub published: Option<Moment>,
     /// It was stopped in good order.
     pub left: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "relay {name:?} uses the same cluster.prefix for {theirs:?}, but this one sends to {ours:?}; \
+     give each region its own cluster.prefix"
+)]
+pub struct OtherRegion {
+    name: String,
+    theirs: String,
+    ours: String,
 }
 
 /// Times are on this relay's clock.
@@ -107,13 +117,11 @@ impl Roster {
         instance: Option<u32>,
         lease: Duration,
         now: Moment,
-    ) -> anyhow::Result<()> {
+    ) -> Result<(), OtherRegion> {
         match self.others(instance, lease, now).find(|(_, entry)| entry.api != api) {
-            Some((name, other)) => bail!(
-                "relay {name:?} uses the same cluster.prefix for {:?}, but this one sends to \
-                 {api:?}; give each region its own cluster.prefix",
-                other.api
-            ),
+            Some((name, other)) => {
+                Err(OtherRegion { name: name.clone(), theirs: other.api.clone(), ours: api.into() })
+            }
             None => Ok(()),
         }
     }

@@ -78,7 +78,7 @@ impl Cluster {
         link.republished.get()?;
         // In this order, since a reply is queued before its submission ends.
         let under_way = self.replies.lock().under_way.values().next().map(|(began, _)| *began);
-        let queued = self.unsaid.lock().iter().filter_map(Update::replied_at).min();
+        let queued = self.unpublished.lock().iter().filter_map(Update::replied_at).min();
         [Some(now), under_way, queued].into_iter().flatten().min()
     }
 
@@ -92,7 +92,7 @@ impl Cluster {
                 .or_halt(self.engine.reader.finished(reply.id.requests(), usize::MAX))?;
             if !endings.iter().any(|it| it.id == reply.id && it.ending == Ending::Deleted) {
                 reply.withheld = self.engine.withheld_until(reply.id)?.is_some();
-                self.unsaid.lock().push(Update { key, change: Change::Replied(reply) });
+                self.unpublished.lock().push(Update { key, change: Change::Replied(reply) });
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ const FORMS: &str = r"(?x)
       \$\{ [A-Za-z_] [\w.]* ( [-:?=] [^}]* )? \}          # ${NAME}, ${NAME:-default}
     | \$\( ( [A-Z][A-Z_0-9]+ | hostname | [a-z]+\s[^)]* ) \)  # $(NAME), $(cat file)
     | ( ^ | [-/:@<] ) \$ [A-Z][A-Z_0-9]{2,} ( $ | [-/:@.>] )  # $NAME
-    | ^ \$ [a-z]+ ( _[a-z]+ )+ $                          # $http_token
+    | ^ \$ ( [a-z]+ ( _[a-z]+ )+ | token | password | secret ) $  # $http_token
     | ( ^ | [.@] ) \$my ( hostname | domain | origin )    # Postfix
     | \{\{ \s* [.A-Za-z] [^}]* \}\}                       # Ansible, Helm
     | ^ % [A-Z][A-Z_]{2,} % $                             # Windows

@@ -74,7 +74,9 @@ fn texts(rule: &Rule, add: &mut impl FnMut(&str, &str)) {
 }
 
 fn name(text: &str) -> Result<(), &'static str> {
-    let is_plain = |c: char| c.is_alphanumeric() || " -_.:/".contains(c);
+    // Some editors save an accent apart from its letter.
+    let is_accent = |c: char| ('\u{300}'..='\u{36f}').contains(&c);
+    let is_plain = |c: char| c.is_alphanumeric() || is_accent(c) || " -_.:/".contains(c);
     let fits = (1..=MAX_NAME_CHARS).contains(&text.chars().count());
     let is_name = fits && text.trim() == text && text.chars().all(is_plain);
     is_name.then_some(()).ok_or("a name is 1 to 64 letters, digits, inner spaces and - _ . : /")

@@ -2,7 +2,9 @@
 //!
 //! Receipts store the digest, so whatever changes its value needs a new [`VERSION`].
 
-use super::header::Header;
+use mail_parser::DateTime;
+
+use super::header::{Header, unfold};
 use super::layout::Layout;
 use super::links::Targets;
 use super::unlabelled::Unlabelled;
@@ -27,6 +29,20 @@ pub fn identity(header: &Header) -> Identity {
     let named = |name| header.token(name).map(|value| format!("{name}: {value}"));
     let found = ["Message-ID", "Received", "Date"].into_iter().find_map(named);
     found.map_or(Identity::None, Identity::Header)
+}
+
+/// When the message was written, in seconds since 1970: by its Date, else by its oldest Received.
+///
+/// A time that cannot be read gets a number made from its text, so that it is near no other. The
+/// number is small enough for Redis's scripts to print exactly.
+pub fn date(header: &Header) -> Option<i64> {
+    let received = || Some(String::from_utf8_lossy(&unfold(header.all("Received").last()?)).into());
+    let field: String = header.token("Date").or_else(received)?;
+    let text = field.rsplit(';').next().unwrap_or_default().trim();
+    let read = |end| DateTime::parse_rfc822(&format!("{text}{end}")).filter(DateTime::is_valid);
+    let hash = blake3::hash(field.as_bytes());
+    let stand_in = u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at])) >> 19;
+    Some(read("\n").or_else(|| read(" +0000\n")).map_or(stand_in as i64, |it| it.to_timestamp()))
 }
 
 struct Digest(blake3::Hasher);

@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use mail_parser::DateTime;
-
 use super::line;
 use super::rejection::Rejection;
 
@@ -82,6 +80,9 @@ impl<'a> Header<'a> {
             return Err(Rejection::malformed("header lines end in a bare CR; use CRLF"));
         }
         let rest = &data[end + separator.unwrap_or(0)..];
+        if rest.trim_ascii_start().is_empty() && is_report(&fields) {
+            return Ok((Self::default(), data));
+        }
         let first_doubtful = first_doubtful_field(&fields);
         let is_mime = || fields.iter().any(|f| is_listed(f.name, "mime-version content-type"));
         let count = match separator {
@@ -131,12 +132,6 @@ impl<'a> Header<'a> {
     pub fn token(&self, name: &str) -> Option<String> {
         let value = line::one_line(&String::from_utf8_lossy(&unfold(self.first(name)?)));
         (!value.is_empty()).then_some(value)
-    }
-
-    /// The Date field in seconds since 1970, if it can be read.
-    pub fn date(&self) -> Option<i64> {
-        let date = DateTime::parse_rfc822(&(self.token("Date")? + "\n"))?;
-        date.is_valid().then(|| date.to_timestamp())
     }
 }
 
@@ -188,6 +183,12 @@ fn is_empty_line(line: &[u8]) -> bool {
 
 fn is_known(name: &str) -> bool {
     KNOWN_PREFIXES.iter().any(|prefix| has_prefix(name, prefix)) || is_listed(name, KNOWN_NAMES)
+}
+
+/// Whether lines that nothing follows are the text itself, as `Backup: FAILED` and `To: /mnt` are.
+fn is_report(fields: &[HeaderField]) -> bool {
+    const ONLY_IN_HEADERS: &str = "subject bcc message-id mime-version content-type";
+    !is_known(fields[0].name) && !fields.iter().any(|field| is_listed(field.name, ONLY_IN_HEADERS))
 }
 
 /// The index from which the fields could as well be lines of text, such as `Error: disk full`.

@@ -76,11 +76,9 @@ pub struct Converted {
     pub submitted_from: String,
     pub message_id: Option<String>,
     pub identity: Identity,
-    /// The Date header in seconds since 1970. `None` if it is absent or unreadable.
+    /// By which a later message with the same Message-ID and content differs from a retry. `None` if
+    /// it has neither a Date nor a Received header.
     pub date: Option<i64>,
-    /// Whether the message has a Date or a Received header, by which a later message with the
-    /// same Message-ID and content can differ from a retry.
-    pub stamped: bool,
     /// Of the decoded content: not of MIME boundaries, trace headers, the envelope or the config.
     pub digest: [u8; 32],
     /// What was changed or dropped, in words. Never quotes a body.
@@ -130,8 +128,7 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         submitted_from: from.clone(),
         message_id: header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned()),
         identity: digest::identity(header),
-        date: header.date(),
-        stamped: header.token("Date").is_some() || header.token("Received").is_some(),
+        date: digest::date(header),
         digest,
         changes: changes.0,
     })

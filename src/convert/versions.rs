@@ -68,8 +68,9 @@ pub fn divide(
     changes: &mut Changes,
 ) -> Result<(Vec<Version>, Rulings), Rejection> {
     let Message { header, unlabelled, claims, recipients, .. } = *message;
-    let set =
-        rules.set.for_header(|name| header.all(name).map(|raw| unlabelled.field(raw)).collect());
+    let set = rules
+        .set
+        .for_header(|name| header.all(name).map(|raw| unlabelled.field(raw)).collect(), &[]);
     let is_marked_bulk = is_marked_bulk(header);
     let mut treatments: Vec<(Treatment, Vec<Recipient>)> = Vec::new();
     // For each ruling: the rules that cover its recipients, and the index of its treatment.

@@ -2,6 +2,7 @@
 //! it, and hands the result to its lane.
 
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -10,7 +11,7 @@ use super::core::{Engine, Result};
 use super::state::{Start, State};
 use crate::queue::{Event, Request};
 use crate::quota::Endpoint;
-use crate::scheduler::{Attempt, AttemptResult, LookUp};
+use crate::scheduler::{Attempt, AttemptResult, FirstResult, LookUp};
 use crate::upstream::{Call, CallResult, Item};
 
 /// After this many look-ups that failed, which takes about an hour, mail goes without one.
@@ -43,14 +44,32 @@ impl Engine {
         self.synced(commit).await?;
         let panicked = |_| AttemptResult::Answered(CallResult::lost("the attempt panicked".into()));
         let result = AssertUnwindSafe(self.send(&attempt)).catch_unwind().await;
+        if !matches!(result, Ok(AttemptResult::Unreadable(..))) {
+            self.await_manifests(&attempt).await?;
+        }
         self.command(&attempt.pick.needs(), |state| {
-            let (serial, endpoint) = (attempt.requests[0].message.serial(), attempt.endpoint());
+            let serial = attempt.requests[0].message.serial();
+            let is_single = attempt.endpoint() == Endpoint::Send;
+            let is_only_a_copy = state.queue.count_addressed(&attempt.requests[0]) == 0;
             let lane = state.scheduler.lane(&attempt.pick.lane);
             let first = lane.settle(attempt, result.unwrap_or_else(panicked), &mut state.queue);
-            if endpoint == Endpoint::Send {
+            // Of a rule's blind copy, only what holds for all mail concerns the client.
+            if is_single && (!is_only_a_copy || first == FirstResult::Throttled) {
                 state.tell_client(serial, first);
             }
         })
+    }
+
+    /// Only a message's manifest names its receipts. Were it sent without their knowing, they would
+    /// be void, and its client's retry a duplicate.
+    async fn await_manifests(&self, attempt: &Attempt) -> Result {
+        let lacks_one = |State { queue, .. }: &State| {
+            attempt.requests.iter().any(|it| queue.is_unreadable_for_now(it.message.serial()))
+        };
+        while self.view(&attempt.pick.needs(), lacks_one)? {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
     }
 
     async fn send(&self, attempt: &Attempt) -> AttemptResult {

@@ -140,7 +140,7 @@ fn change(
         }
         (_, Ok(renewed)) => {
             queue.retry(id);
-            // Mail that may have been sent keeps its bytes, or its key would guard nothing.
+            // An attempt may have made it ambiguous since it was judged.
             if let Some(Renewed { edits, from }) =
                 renewed.clone().filter(|_| request.ambiguity().is_none())
             {

@@ -63,7 +63,8 @@ impl State {
     /// A refusal of one request is no verdict while the message has others.
     pub fn tell_client(&mut self, serial: u64, result: FirstResult) {
         let Some((wake @ Some(_), results)) = self.waiting_clients.get_mut(&serial) else { return };
-        let has_others = self.queue.requests_of(serial).any(Request::is_pending);
+        let is_awaited = |it: &Request| it.is_pending() && self.queue.count_addressed(it) > 0;
+        let has_others = self.queue.requests_of(serial).any(is_awaited);
         if !(matches!(result, FirstResult::Refusal(_)) && has_others) {
             wake.take().map(|wake| wake.send(()));
         }

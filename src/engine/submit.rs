@@ -23,7 +23,7 @@ impl Engine {
     /// The verdict is durable when this returns.
     pub async fn submit(&self, message: NewMessage, given: Admission) -> Result<Verdict> {
         let (config, free_bytes) = (self.config.load_full(), self.free_bytes());
-        let (wait, recipients) = (config.api.verdict_wait, message.recipients().count());
+        let wait = config.api.verdict_wait;
         let mut needs = Vec::from_iter(message.receipt_keys().into_iter().map(Need::Receipt));
         let ((wake, woken), mode) = (oneshot::channel(), given.mode);
         let (verdict, waits_for, commit) = self.command(&needs, |state| {
@@ -41,7 +41,7 @@ impl Engine {
         let verdict =
             self.command(&needs, |State { queue, scheduler, waiting_clients, .. }| {
                 let (_, results) = waiting_clients.remove(&id.serial()).unwrap_or_default();
-                admission::review(id, recipients, mode, &results, queue, scheduler)
+                admission::review(id, mode, &results, queue, scheduler)
             })?;
         if !verdict.is_250() {
             self.sync().await?;

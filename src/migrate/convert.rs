@@ -27,11 +27,11 @@ const LIST_LAG: Duration = Duration::from_secs(600);
 /// Where the requests of a message were found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Found {
-    InIndex,
+    Index,
     /// In notes, which the index had not caught up with. So it lacks their receipts too.
-    InTail,
+    Tail,
     /// In notes, with the index lost.
-    InSegment {
+    Segment {
         beside_damage: bool,
     },
 }
@@ -91,13 +91,13 @@ impl Writer<'_> {
             {
                 // Its entry was being moved, and the newer copy may be the only one.
                 let moved = tail.remove(&id).map(|noted| noted[0].place);
-                self.add_message(std::mem::take(&mut records), moved, Found::InIndex)?;
+                self.add_message(std::mem::take(&mut records), moved, Found::Index)?;
             }
             records.extend(next);
         }
         for (id, records) in tail {
             if QueueId(id).serial() >= meta.next_serial {
-                self.add_message(records, None, Found::InTail)?;
+                self.add_message(records, None, Found::Tail)?;
             }
         }
         for row in index.rows::<format1::Receipt>(format1::RECEIPT) {
@@ -134,7 +134,7 @@ impl Writer<'_> {
             self.recovered.damaged_stretches += damaged;
             self.damaged.extend((damaged > 0).then_some(segment));
             for records in unfinished(notes.into_iter()).into_values() {
-                self.add_message(records, None, Found::InSegment { beside_damage: damaged > 0 })?;
+                self.add_message(records, None, Found::Segment { beside_damage: damaged > 0 })?;
             }
         }
         let next_serial = seen.iter().map(|id| QueueId(*id).serial() + 1).max();
@@ -195,10 +195,10 @@ impl Writer<'_> {
             if is_whole {
                 request.principal = manifest.summary.principal();
             }
-            if let Found::InSegment { beside_damage } = found {
+            if let Found::Segment { beside_damage } = found {
                 self.recovered.add(&mut request, beside_damage, self.now);
             }
-            if found != Found::InIndex {
+            if found != Found::Index {
                 receipts.extend(manifest.receipts(&request, self.now));
             }
             requests.push(request);
@@ -256,6 +256,7 @@ fn manifest(old: format1::Manifest) -> Manifest {
         }),
         is_notice: old.notice,
         limits: Vec::new(),
+        header_matches: Vec::new(),
         rules: Vec::new(),
     };
     let recipients = old.recipients.into_iter().map(recipient).collect();
@@ -271,7 +272,7 @@ fn request(old: Record, found: Found, now: Stamp) -> Request {
     let key = IdempotencyKey(old.idempotency_key);
     let ambiguity = old.doubt.map(|since| {
         let guard = match (old.batched, found) {
-            (true, Found::InIndex) => Guard::BatchKey(key),
+            (true, Found::Index) => Guard::BatchKey(key),
             // Notes cannot show that all of a batch's members are there.
             (true, _) => Guard::LookUp(None),
             _ if since == Stamp::default() => Guard::LookUp(Some(key)),

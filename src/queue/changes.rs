@@ -59,6 +59,7 @@ impl Queue {
             let mut request = request?;
             if matches!(request.state(), State::Sending { .. }) {
                 request.end_attempt(AttemptEnd::NoAnswer { not_before: now.running });
+                request.interrupted = request.last_attempt;
                 queue.stage(&request);
             }
             queue.count(&request, previous.replace(request.message) != Some(request.message), true);
@@ -107,6 +108,23 @@ impl Queue {
 
     pub fn requests_of(&self, serial: u64) -> impl Iterator<Item = &Request> {
         self.message(serial).requests.values()
+    }
+
+    pub fn manifest(&self, serial: u64) -> Option<&Manifest> {
+        self.message(serial).manifest.as_deref()
+    }
+
+    /// How many of its recipients its client addressed, and not a rule's `bcc`.
+    pub fn count_addressed(&self, request: &Request) -> usize {
+        let Some(manifest) = self.manifest(request.message.serial()) else {
+            return request.recipient_count();
+        };
+        manifest.recipients_of(request).into_iter().filter(|it| !it.is_copy()).count()
+    }
+
+    /// Whether a fault that will pass has kept its manifest from being read.
+    pub fn is_unreadable_for_now(&self, serial: u64) -> bool {
+        self.message(serial).is_unreadable_for_now
     }
 
     pub(super) fn message_mut(&mut self, serial: u64) -> &mut Message {
@@ -288,11 +306,11 @@ impl Queue {
         self.tally.finished = self.tally.finished.saturating_sub(1);
     }
 
-    /// Appends a message's entry again, if it is alive and still at `from`, in a segment of `bytes`.
+    /// Appends a message's entry again, if it is alive and lies whole at `from`, in a segment of `bytes`.
     pub fn relocate(&mut self, serial: u64, from: Place, bytes: &Bytes) {
         let Some(old) = self.requests_of(serial).next().map(|it| it.place) else { return };
         let range = old.offset as usize..(old.offset + old.len) as usize;
-        if (old.segment, old.offset) == (from.segment, from.offset) && range.end <= bytes.len() {
+        if old == from {
             let place = self.log.add_entry(old.manifest_len, vec![bytes.slice(range)]);
             let ids = Vec::from_iter(self.requests_of(serial).map(Request::id));
             let requests = Vec::from_iter(ids.into_iter().map(|id| self.remove(id)));

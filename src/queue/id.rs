@@ -39,7 +39,7 @@ impl QueueId {
 
     /// Where the ids of all its requests lie.
     pub fn requests(self) -> Range<RequestId> {
-        self.request(0)..RequestId::new(self.serial() + 1, 0)
+        RequestId::of_message(self.serial())
     }
 }
 
@@ -65,6 +65,10 @@ impl RequestId {
 
     pub fn new(serial: u64, part: u16) -> Self {
         Self(serial << 16 | u64::from(part))
+    }
+
+    pub(super) fn of_message(serial: u64) -> Range<Self> {
+        Self::new(serial, 0)..Self::new(serial, u16::MAX).next()
     }
 
     /// The serial number of the message that this request belongs to.

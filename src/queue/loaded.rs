@@ -31,6 +31,7 @@ impl Need {
 pub struct Message {
     /// `None` if it cannot be read, which must not keep its requests from ending.
     pub manifest: Option<Arc<Manifest>>,
+    pub(super) is_unreadable_for_now: bool,
     /// By part. Empty if the message has left the queue.
     pub requests: BTreeMap<u16, Request>,
     /// One for each recipient, if receipts were issued for the message.

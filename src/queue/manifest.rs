@@ -8,6 +8,7 @@ use super::request::Request;
 use super::rows::decode;
 use crate::clock::{Moment, Stamp};
 use crate::mail::{Origin, Priority, Recipient};
+use crate::rules::HeaderMatch;
 use crate::spool::frame::Frame;
 
 /// What the operator and the history need to know of a message, its recipients aside.
@@ -29,6 +30,8 @@ pub struct Summary {
     pub rules: Vec<String>,
     /// Those of them that have a limit.
     pub limits: Vec<String>,
+    /// The entries of their `when.header`, since not every header is kept.
+    pub header_matches: Vec<HeaderMatch>,
 }
 
 impl Summary {
@@ -51,7 +54,7 @@ impl Summary {
         &self,
         of: impl IntoIterator<Item = &'a Recipient>,
     ) -> impl Iterator<Item = ReceiptKey> {
-        of.into_iter().filter_map(|it| Some(self.fingerprint?.key(&it.mailbox.email)))
+        of.into_iter().filter_map(|it| Some(self.fingerprint?.key(it)))
     }
 }
 

@@ -106,14 +106,15 @@ impl Reader {
     }
 
     fn message(&self, serial: u64) -> Result<Message> {
-        let requests =
-            self.requests(RequestId::new(serial, 0)..RequestId::new(serial + 1, 0), usize::MAX)?;
-        let manifest = requests.first().and_then(|first| self.manifest(first).ok()).map(Arc::new);
+        let requests = self.requests(RequestId::of_message(serial), usize::MAX)?;
+        let manifest = requests.first().map(|first| self.manifest(first)).transpose();
+        let is_unreadable_for_now = matches!(manifest, Err(Unreadable::ForNow(_)));
+        let manifest = manifest.ok().flatten().map(Arc::new);
         let is_held = requests.iter().any(|request| request.held);
         let with_receipts = manifest.iter().filter(|it| is_held || it.summary.is_keyed());
         let receipt_keys = with_receipts.flat_map(|manifest| manifest.receipt_keys()).collect();
         let requests = requests.into_iter().map(|request| (request.part, request)).collect();
-        Ok(Message { manifest, requests, receipt_keys })
+        Ok(Message { manifest, is_unreadable_for_now, requests, receipt_keys })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::id::{Principal, QueueId, digest};
 use crate::clock::Stamp;
-use crate::mail::Refusal;
+use crate::mail::{Recipient, Refusal};
 
 const LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With nothing to date it by, equal content may well be a new message.
@@ -34,7 +34,7 @@ pub struct Fingerprint {
     #[serde(with = "serde_bytes")]
     pub digest: [u8; 32],
     pub known: Known,
-    /// The Date header, in seconds since 1970.
+    /// When it was written, in seconds since 1970.
     pub date: Option<i64>,
 }
 
@@ -44,8 +44,11 @@ impl Fingerprint {
         Self { digest: digest(&parts), known, date: None }
     }
 
-    pub fn key(&self, recipient: &str) -> ReceiptKey {
-        ReceiptKey(digest(&[&self.digest, recipient.to_lowercase().as_bytes()]))
+    /// By the address that the client meant, so that a retry is known however the rules have changed.
+    pub fn key(&self, recipient: &Recipient) -> ReceiptKey {
+        let mark = if recipient.is_copy() { "copy\n" } else { "" };
+        let address = mark.to_owned() + &recipient.intended().to_lowercase();
+        ReceiptKey(digest(&[&self.digest, address.as_bytes()]))
     }
 }
 

@@ -136,6 +136,8 @@ pub struct Request {
     pub absorbed: bool,
     /// The address that it is sent from, if its `edits` have changed that.
     pub new_from: Option<String>,
+    /// When an attempt began that was still under way as the relay stopped, by the wall clock.
+    pub interrupted: Option<u64>,
 }
 
 impl Request {

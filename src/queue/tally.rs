@@ -48,6 +48,8 @@ pub struct Tally {
     requests: [u64; 7],
     /// Quarantined requests, by the rule that did it. `None` is the operator.
     pub quarantined: BTreeMap<Option<String>, u64>,
+    /// Pending requests that their upstream will not take for now.
+    pub postponed: u64,
     /// All mail in the queue, whatever its state.
     pub load: Load,
     principals: HashMap<Principal, Load>,
@@ -84,6 +86,7 @@ impl Tally {
 
     pub(super) fn count_request(&mut self, request: &Request, up: bool) {
         adjust(&mut self.requests[Listed::of(request) as usize], 1, up);
+        adjust(&mut self.postponed, request.postponed.into(), up);
         if let State::Quarantined { rule, .. } = request.state() {
             adjust(self.quarantined.entry(rule.clone()).or_default(), 1, up);
             self.quarantined.retain(|_, count| *count > 0);

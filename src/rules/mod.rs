@@ -18,7 +18,7 @@ pub use explain::Explanation;
 pub use limiter::{Brake, BrakeCheck, Limiter, MAX_COUNTED};
 pub use network::Network;
 pub use options::{Category, MAX_TAGS, OnExhausted, SendOptions, SignedMail};
-pub use rule::{Limit, List, Over, Per, Rule, When};
+pub use rule::{HeaderMatch, Limit, List, Over, Per, Rule, When};
 pub use rulings::{Ruling, Rulings};
 pub use runaways::{Runaway, Runaways};
 pub use set::{Fate, RuleSet};

@@ -132,7 +132,15 @@ pub(super) fn holds<T>(key: &Option<List<T>>, test: impl FnMut(&T) -> bool) -> b
     key.as_ref().is_none_or(|list| list.iter().any(test))
 }
 
+/// A header's name, and the patterns of which one must fit it. All in lower case.
+pub type HeaderMatch = (String, Vec<String>);
+
 impl When {
+    pub(super) fn header_matches(&self) -> impl Iterator<Item = HeaderMatch> {
+        let lower = |text: &String| text.to_lowercase();
+        self.header.iter().map(move |(name, list)| (lower(name), list.iter().map(lower).collect()))
+    }
+
     /// Only the pattern `""` matches a client with no login.
     pub fn matches_user(&self, user: Option<&str>) -> bool {
         holds(&self.user, |pattern| user.map_or(pattern.is_empty(), |user| fits(pattern, user)))

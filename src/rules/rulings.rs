@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::options::{OnExhausted, SignedMail};
-use super::rule::Rule;
+use super::rule::{HeaderMatch, Rule};
 use super::set::RuleSet;
 
 /// Recipients that the same rules match.
@@ -47,6 +47,10 @@ impl Rulings {
 
     pub fn names_of_limits(&self) -> Vec<String> {
         self.matched().filter(|rule| rule.limit.is_some()).map(|rule| rule.label()).collect()
+    }
+
+    pub fn header_matches(&self) -> Vec<HeaderMatch> {
+        self.matched().flat_map(|rule| rule.when.header_matches()).collect()
     }
 
     /// A message gets one reply, so the last rule that matches any of its recipients decides.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::options::{MAX_TAGS, SendOptions};
 use super::pattern::{fits, matches};
-use super::rule::{Rule, holds};
+use super::rule::{HeaderMatch, Rule, holds};
 use crate::mail::Origin;
 
 #[derive(Clone, Debug, Default)]
@@ -56,25 +56,25 @@ impl RuleSet {
         self.only(|rule| rule.when.from.is_none() && rule.when.header.is_empty())
     }
 
-    /// `decoded` gives the value of each field of a name.
-    pub fn for_header(&self, decoded: impl Fn(&str) -> Vec<String>) -> Self {
+    /// `decoded` gives the value of each field of a name. Where only some of a header was kept,
+    /// `known_to_fit` says what had matched the whole.
+    pub fn for_header(
+        &self,
+        decoded: impl Fn(&str) -> Vec<String>,
+        known_to_fit: &[HeaderMatch],
+    ) -> Self {
         let mut known: HashMap<String, Vec<String>> = HashMap::new();
         self.only(|rule| {
-            rule.when.header.iter().all(|(name, patterns)| {
-                let read = || decoded(name).iter().map(|value| value.to_lowercase()).collect();
+            rule.when.header_matches().all(|(name, patterns)| {
+                let implies_it = |(other, fitting): &HeaderMatch| {
+                    *other == name && fitting.iter().all(|pattern| patterns.contains(pattern))
+                };
+                let read = || decoded(&name).iter().map(|value| value.to_lowercase()).collect();
                 let values = known.entry(name.clone()).or_insert_with(read);
-                let mut patterns = patterns.iter().map(|pattern| pattern.to_lowercase());
-                patterns.any(|pattern| values.iter().any(|value| fits(&pattern, value)))
+                patterns.iter().any(|pattern| values.iter().any(|value| fits(pattern, value)))
+                    || known_to_fit.iter().any(implies_it)
             })
         })
-    }
-
-    /// For a message of whose header only some fields were `kept`. A rule about the header matches
-    /// if it matches those, or if its label is among those that `matched` the whole.
-    pub fn for_kept_header(&self, kept: impl Fn(&str) -> Vec<String>, matched: &[String]) -> Self {
-        let matching = self.for_header(kept);
-        let matches_now = |rule: &Rule| matching.iter().any(|it| it.number == rule.number);
-        self.only(|rule| matches_now(rule) || matched.contains(&rule.label()))
     }
 
     pub fn for_recipient(&self, to: &str) -> Self {

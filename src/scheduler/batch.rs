@@ -24,7 +24,7 @@ impl Lane {
         let ledger = &self.quota.ledger;
         let rates = ledger.rate(Endpoint::Send).zip(ledger.rate(Endpoint::Batch));
         let rate = rates.map_or(2.0, |(sends, batches)| per_hour(sends) / per_hour(batches));
-        (rate.ceil() as usize).clamp(1, full - 1)
+        (rate.ceil() as usize).min(full - 1).max(1)
     }
 
     /// A group of suspects that is cheaper to halve than to send singly.

@@ -12,6 +12,9 @@ const OTHER_ACCOUNT: &str = "it may have been sent through another account, with
 const BATCH_EXPIRED: &str =
     "it was in a batch that expired with no clear answer, and may have been sent";
 
+/// The time that a retry is given to reach the upstream.
+const LOCK_MARGIN: Duration = Duration::from_secs(5);
+
 impl Lane {
     /// `None` if nothing is left to send. Otherwise the attempt must come back through
     /// [`Self::settle`], and may leave only once the queue's next commit is durable.
@@ -59,18 +62,31 @@ impl Lane {
             // At most its bytes in a batch, where its recipients are spelled out.
             bytes += request.place.len + u64::from(request.place.manifest_len).min(64 << 10) + 2048;
             let fits = sendable.is_empty() || profile.batch.is_some_and(|(_, most)| bytes <= most);
+            let until = now + wait_after_interruption(request, profile, queue.now.wall);
             let may_go = match request.ambiguity() {
-                Some(ambiguity) => !is_new_batch && ambiguity.not_before <= now,
+                Some(ambiguity) => !is_new_batch && ambiguity.not_before.max(until) <= now,
                 None => fits,
             };
             // The operator may have put it in line again meanwhile.
             self.waiting.remove(request.into());
             match is_open && may_go {
                 true => sendable.push(request.clone()),
-                false => self.waiting.push(request, pick.pace, now, now),
+                false => self.waiting.push(request, pick.pace, until, now),
             }
         }
         sendable
+    }
+}
+
+/// An attempt that a stop cut off may still be running at the upstream. While the lock on its key
+/// holds, a retry meets that and is told to wait. Once it is about to lapse, only waiting helps.
+fn wait_after_interruption(request: &Request, profile: &Profile, wall: u64) -> Duration {
+    let Some(began) = request.interrupted.filter(|_| request.ambiguity().is_some()) else {
+        return Duration::ZERO;
+    };
+    match Duration::from_millis(wall.saturating_sub(began)) {
+        age if age + LOCK_MARGIN < profile.key_lock || profile.key_lock.is_zero() => Duration::ZERO,
+        age => (profile.timeout + profile.key_lock).saturating_sub(age),
     }
 }
 

@@ -112,6 +112,7 @@ impl Settlement<'_> {
     fn decided(&mut self, decisions: Vec<Option<Decision>>) {
         self.upstream_is_well();
         let (mut all_sent, mut innocent) = (true, Vec::new());
+        let decisions = decisions.into_iter().chain(std::iter::repeat(None));
         for (request, decision) in self.attempt.requests.clone().into_iter().zip(decisions) {
             match decision {
                 Some(ref it) if let [(_, Outcome::Sent(id))] = &it.shares[..] => {
@@ -147,7 +148,8 @@ impl Settlement<'_> {
         let edited = |edit| Event::Edited { request: request.into(), edit };
         self.queue.events.extend(changes.into_iter().map(edited));
         self.queue.update(request.id(), |whole| whole.end_attempt(AttemptEnd::Refused));
-        let (shares, outcomes): (Vec<_>, Vec<_>) = decision.shares.into_iter().unzip();
+        let (shares, outcomes): (Vec<_>, Vec<_>) =
+            decision.shares.into_iter().filter(|(share, _)| !share.is_empty()).unzip();
         for (part, outcome) in self.queue.divide(request.id(), &shares, &edits).iter().zip(outcomes)
         {
             match outcome {
@@ -284,9 +286,14 @@ impl Settlement<'_> {
         }
     }
 
-    /// Each request is then looked for, and else goes on its own.
+    /// Each request is then looked for, once the list can show the attempt before this one, and else
+    /// goes on its own.
     fn key_lost(&self) -> AttemptEnd {
-        AttemptEnd::KeyLost { not_before: self.now }
+        let passed = self.queue.now.wall.saturating_sub(self.attempt.previous.unwrap_or_default());
+        let lag = self.attempt.upstream.profile().list_lag;
+        AttemptEnd::KeyLost {
+            not_before: self.now + lag.saturating_sub(Duration::from_millis(passed)),
+        }
     }
 
     fn announce(&mut self, why: Deferral, reason: &str) {

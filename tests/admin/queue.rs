@@ -262,3 +262,12 @@ fn a_suggested_command_names_the_config_and_can_be_pasted() {
         assert_eq!(report(&relay, "status")["drain"]["paused"], false);
     }
 }
+
+#[test]
+fn the_highest_id_is_not_found_like_any_other() {
+    let relay = Relay::start(&Sandbox::start(""), "");
+    for command in ["show", "export", "retry", "delete"] {
+        let said = relay.run(&["queue", command, "7ZZZZZZZZZZZZZZZZZZZZZZZZZ"]).failure().stderr;
+        assert!(said.contains("7ZZZ") && !said.contains("panic"), "{said}");
+    }
+}

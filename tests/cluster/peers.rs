@@ -15,7 +15,11 @@ fn a_relay_of_another_region_does_not_join_and_says_why() {
     b.wait_for_log(&[OTHER_REGION, &us.url, &eu.url]);
     assert!(b.run(&["status"]).stdout.contains("cluster.prefix"));
     assert_eq!(status(&b)["cluster"]["redis_up"], false);
-    assert!(b.run(&["check"]).failure().stdout.contains("own cluster.prefix"));
+    let said = b.run(&["check"]).failure().stdout;
+    assert!(
+        said.contains("own cluster.prefix") && !said.contains("Redis is unavailable"),
+        "{said}"
+    );
     assert!(a.run(&["check"]).stdout.contains("Redis answers"));
     // The other region's quota is spent, and this one's is not.
     b.send(&Mail::new("eu")).expect("250");

@@ -143,6 +143,7 @@ fn values_that_something_else_was_meant_to_fill_in() {
         ("http", "token", "${TOKEN:-s3cret}"),
         ("http", "token", "$HTTP_TOKEN"),
         ("http", "token", "$http_token"),
+        ("http", "token", "$token"),
         ("http", "token", "$(TOKEN)"),
         ("http", "token", "{{token}}"),
         ("http", "token", "%TOKEN%"),

@@ -113,15 +113,19 @@ fn identity_is_the_key_else_the_id_else_the_top_received_else_the_date() {
 }
 
 #[test]
-fn the_date_is_read_with_its_zone_and_an_unreadable_one_still_stamps_the_message() {
-    for (fields, expected) in [
-        ("Date: Fri, 2 Jan 1970 01:00:05 +0100\r\n", (Some(86_405), true)),
-        ("date: 2 Jan 1970\r\n 00:00:05 GMT\r\n", (Some(86_405), true)),
-        ("Date: today\r\n", (None, true)),
-        ("Received: by mx\r\n", (None, true)),
-        ("Message-ID: <1@x>\r\n", (None, false)),
+fn the_date_is_read_with_its_zone_and_unreadable_ones_are_equal_or_far_apart() {
+    let date = |fields: &str| converted(format!("{HEADER}{fields}\r\n\r\nHi")).unwrap().date;
+    for fields in [
+        "Date: Fri, 2 Jan 1970 01:00:05 +0100",
+        "date: 2 Jan 1970\r\n 00:00:05 GMT",
+        "Date: Fri, 2 Jan 1970 00:00:05",
+        "Received: by b; 3 Jan 1970 00:00:00 GMT\r\nReceived: by a;\r\n 2 Jan 1970 00:00:05 GMT",
     ] {
-        let converted = converted(format!("{HEADER}{fields}\r\nHi")).unwrap();
-        assert_eq!((converted.date, converted.stamped), expected, "{fields}");
+        assert_eq!(date(fields), Some(86_405), "{fields}");
+    }
+    assert_eq!(date("Message-ID: <1@x>"), None);
+    for name in ["Date", "Received"] {
+        let [one, same, other] = [1, 1, 2].map(|day| date(&format!("{name}: day {day}")).unwrap());
+        assert!(one == same && one.abs_diff(other) > 86_400);
     }
 }

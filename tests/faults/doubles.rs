@@ -109,3 +109,41 @@ fn a_restart_after_a_batch_was_broken_up_keeps_that_wait() {
     let members = line.rsplit("requests=").next().unwrap().parse().unwrap();
     assert_wait_holds(&mut relay, &api, members);
 }
+
+#[test]
+fn a_restart_does_not_repeat_a_slow_request_whose_lock_has_lapsed() {
+    let api = Sandbox::start("--key-lock 0");
+    api.fault(json!({"kind": "delay", "ms": 8000}));
+    let mut relay = with_fake_clock(&api, QUEUEING);
+    let id = relay.send(&Mail::new("slow")).expect("250").queue_id();
+    eventually("the attempt", || listed(&relay, "sending").len() == 1);
+    std::thread::sleep(crate::support::ms(500));
+    relay.kill();
+    // Of the 90 seconds that the request is given, 20 are left.
+    jump(&relay, "+70");
+    relay.restart();
+    relay.run(&["queue", "flush"]).success();
+    relay.wait_for_log(&["INFO sent", &id]);
+    api.wait_for(1);
+    eventually("the first request to end", || api.counters().faults == 1);
+    assert_eq!(api.subjects(), ["slow"]);
+}
+
+#[test]
+fn a_restart_after_a_reload_to_a_new_key_parks_nothing() {
+    let api = Sandbox::start("");
+    let config = format!("{QUEUEING}key_file = 'key'");
+    let relay = Relay::configure(&api.url, &config).without_env("BIRD_API_KEY");
+    let mut relay = relay.file("key", "bk_us1_old").start();
+    let moved = Sandbox::start("");
+    std::fs::write(relay.dir().join("key"), "bk_us1_new").unwrap();
+    relay.reconfigure(&at(&moved, &config));
+    relay.hang_up();
+    relay.wait_for_log(&["reloaded"]);
+    moved.fault(json!({"kind": "hang", "accept": true}));
+    let id = relay.send(&Mail::new("ambiguous")).expect("250").queue_id();
+    moved.wait_for(1);
+    relay.restart();
+    relay.wait_for_log(&["INFO sent", &id]);
+    assert_eq!(moved.subjects(), ["ambiguous"]);
+}

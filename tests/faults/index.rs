@@ -179,7 +179,8 @@ fn an_old_index_catches_up_while_the_log_has_every_commit_since() {
 
 #[test]
 fn an_index_that_has_visibly_lost_commits_is_refused_and_recovery_doubles_nothing() {
-    let harms: [fn(&mut Vec<u8>, std::ops::Range<usize>); 3] = [
+    type Harm = fn(&mut Vec<u8>, std::ops::Range<usize>);
+    let harms: [Harm; 3] = [
         |bytes, commit| bytes[commit.end - 1] ^= 1,
         |bytes, commit| bytes[commit].fill(0),
         |bytes, commit| _ = bytes.drain(commit.start + 1..commit.end),

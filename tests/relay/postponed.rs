@@ -48,6 +48,11 @@ fn a_refused_pool_or_tag_keeps_the_mail_says_why_and_lets_other_mail_go() {
         for command in [&["queue", "list"][..], &["queue", "show", &id]] {
             assert!(relay.run(command).success().stdout.contains(reason));
         }
+        let status = relay.run(&["status", "--check"]).failure().stdout;
+        assert!(
+            status.contains("not take 1 request for now") && !status.contains("about"),
+            "{status}"
+        );
         let reply = Smtp::open(relay.listeners[1]).send(&Mail::new("same sender")).expect("250");
         assert!(!reply.text.contains("later"), "{reply:?}");
         assert_eq!(api.subjects(), ["same sender"]);
@@ -97,6 +102,16 @@ fn mail_that_waits_for_a_wrong_pool_goes_once_the_configuration_is_mended() {
     relay.hang_up();
     assert_eq!(api.wait_for_subject("kept").request["ip_pool_id"], "ipp_shared");
     assert_eq!(relay.settle(&api), ["kept"]);
+}
+
+#[test]
+fn so_does_mail_whose_listener_has_moved_meanwhile() {
+    let api = api_without_the_pool("");
+    let mut relay = Relay::start(&api, &format!("{AWAIT_VERDICT}[send]\nip_pool_id = '{POOL}'"));
+    relay.send(&Mail::new("kept")).expect("250").containing("will be sent later");
+    relay.reconfigure("send.ip_pool_id = 'ipp_shared'\n[[listener]]\naddress = '127.0.0.2:0'");
+    relay.restart();
+    assert_eq!(api.wait_for_subject("kept").request["ip_pool_id"], "ipp_shared");
 }
 
 #[test]

@@ -63,3 +63,46 @@ fn a_peer_absorbs_the_retry_too() {
     reply.expect("250").containing(&format!("already kept as {id}"));
     assert_eq!(reached(&api, &second), [ANN, ARCHIVE, QA]);
 }
+
+#[test]
+fn a_retry_is_absorbed_for_some_of_the_recipients_and_after_the_rules_have_changed() {
+    let api = exhausted_api();
+    let mut relay = Relay::start(&api, &format!("{AWAIT_VERDICT}{ONLY_CORP}{TO_QA}"));
+    let mail = Mail::new("held").to(&[ANN, BOB, EVE]);
+    let id = relay.send(&mail).expect("452").queue_id();
+    let shown = relay.run(&["queue", "list", "--json", "--to", BOB]).success().json();
+    assert_eq!(shown[0]["redirected"], json!([BOB, EVE]));
+    relay.send(&mail.clone().envelope_to(&[ANN, BOB])).expect("250").containing(&id);
+    reload(&mut relay, &format!("{AWAIT_VERDICT}{COPY}"));
+    relay.send(&mail.envelope_to(&[EVE])).expect("250").containing(&id);
+    reopen(&api);
+    assert_eq!(reached(&api, &relay), [ANN, QA]);
+}
+
+#[test]
+fn a_blind_copy_hides_no_refusal_from_the_client() {
+    let api = Sandbox::start("--window 1");
+    api.set(json!({"refused_recipients": [BOB]}));
+    let relay = Relay::start(&api, &format!("{AWAIT_VERDICT}{COPY}"));
+    relay.send(&Mail::new("at once").to(&[BOB])).expect("554");
+    relay.send(&Mail::new("blind").envelope_to(&[BOB])).expect("554");
+    drain(&relay);
+    api.set(json!({"quota": 0}));
+    let held = Mail::new("held").to(&[BOB]);
+    relay.send(&held).expect("452");
+    reopen(&api);
+    drain(&relay);
+    relay.send(&held).expect("554");
+}
+
+#[test]
+fn mail_that_is_partly_in_quarantine_is_not_said_to_be_on_its_way() {
+    let api = exhausted_api();
+    let limit = "limit = { per = 'recipient', messages = 1, every = '1d', over = 'quarantine' }";
+    let relay = Relay::start(&api, &format!("{AWAIT_VERDICT}[[rule]]\n{limit}"));
+    relay.send(&Mail::new("first").to(&[BOB])).expect("452");
+    relay
+        .send(&Mail::new("second").to(&[ANN, BOB]))
+        .expect("250")
+        .containing("quarantined for some");
+}

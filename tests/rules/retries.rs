@@ -1,5 +1,6 @@
 //! Failed mail goes through the present rules when the operator retries it.
 
+use bird_relay::queue::{AccountId, IdempotencyKey};
 use bird_relay::upstream::bird::{Edits, under_present_rules};
 
 use crate::*;
@@ -42,10 +43,29 @@ fn a_new_restriction_holds() {
     ] {
         assert_has(&changed("", &later, &mail).unwrap_err(), &["\"staging\" allows no mail"]);
     }
-    // Sender is not passed on, so only the rule's name says that it matched.
+    // Sender is not passed on, so only the condition that matched it is known, whatever its name.
     let first = "[[rule]]\nname = 'staging'\nwhen.header.Sender = 'qa@*'\n";
     assert!(changed(first, &format!("{first}allowed_to = []"), &mail).is_err());
+    let renamed = first.replace("staging", "test") + "allowed_to = []";
+    assert!(changed(first, &renamed, &mail).is_err());
+    assert!(changed(first, &(first.replace("qa@", "ceo@") + "allowed_to = []"), &mail).is_ok());
     assert!(changed("", &format!("{ONLY_CORP}when.header.X-Env = 'live'"), &mail).is_ok());
+}
+
+#[test]
+fn mail_that_may_have_been_sent_is_judged_by_the_sender_that_it_keeps() {
+    let mail = Mail::new("order").from(OLD);
+    let mut item =
+        kept::items(&kept::config(""), &kept::origin("10.9.0.7"), &mail).unwrap().remove(0);
+    let later = kept::config(&format!("{MEND}allowed_from = '*@corp.example'"));
+    assert!(under_present_rules(&item, &later).is_ok());
+    item.request.begin_attempt(
+        IdempotencyKey([0; 16]),
+        false,
+        AccountId::of(&[]),
+        Default::default(),
+    );
+    assert_has(&under_present_rules(&item, &later).unwrap_err(), &[OLD]);
 }
 
 #[test]

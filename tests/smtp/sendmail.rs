@@ -264,6 +264,7 @@ fn text_that_looks_like_a_header_arrives_as_it_does_over_smtp() {
         ("Subject: a\nError: disk full\n", "Error: disk full\n"),
         ("Subject: b\nStatus: failed\n\n", "Status: failed\n\n"),
         ("Subject: c\n \nStatus: failed\n\nmore\n", "Status: failed\n\nmore\n"),
+        ("Backup: FAILED\nTo: /mnt/nas\n", "Backup: FAILED\nTo: /mnt/nas\n"),
         ("12:00:01 started\n", "12:00:01 started\n"),
         ("https://example.com/report\n", "https://example.com/report\n"),
         ("BEGIN:VCARD\nFN:Ann\n", "BEGIN:VCARD\nFN:Ann\n"),

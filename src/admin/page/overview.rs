@@ -63,7 +63,7 @@ fn figures(status: &Status) -> Markup {
         html! { div.card { dt { (untrusted(label)) } dd.figure { (value) } dd { (detail) } } }
     };
     let oldest = queue.oldest.as_ref().map(|oldest| span(oldest.age_seconds));
-    let drained = drain.drained_in_seconds.filter(|_| queue.pending > 0);
+    let drained = drain.drained_in_seconds.filter(|_| queue.pending > queue.postponed);
     let basis = match drained {
         None => status.outlook(),
         Some(_) if drain.paused => "after the drain resumes".into(),

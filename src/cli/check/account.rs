@@ -21,6 +21,9 @@ pub async fn check(config: &Config, offline: bool, report: &mut Report) {
     let Some(cluster) = config.cluster.as_ref().filter(|_| !offline) else { return };
     match crate::cluster::check(cluster, config).await {
         Ok(()) => report.ok("cluster", "Redis answers and runs scripts"),
+        Err(error) if error.is::<crate::cluster::OtherRegion>() => {
+            report.fail("cluster", error, "Until then this relay would work alone.")
+        }
         Err(error) => report.fail(
             "cluster",
             format_args!("Redis is unavailable: {error}"),

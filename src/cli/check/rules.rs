@@ -23,6 +23,11 @@ pub fn check(config: &Config, report: &mut Report) {
             let advice = "Give it one, such as priority, limit or allowed_to, or remove it.";
             report.warn(SUBJECT, format_args!("{}: {rule} has no action", place("")), advice);
         }
+        for (key, pattern) in regular_expressions(rule) {
+            let message =
+                format!("{}: {pattern:?} is not read as a regular expression", place(&key));
+            report.warn(SUBJECT, message, r#"Only `*` stands for any text, as in "Reset*"."#);
+        }
         for (key, pattern) in loose_patterns(rule) {
             let message = format!("{}: {pattern:?} also allows look-alike domains", place(key));
             let advice = r#"Write "*@example.com", and "*@*.example.com" for its subdomains."#;
@@ -79,6 +84,20 @@ fn trusts_a_client(listener: &Listener, when: &When) -> bool {
         when.client.as_ref().is_none_or(|networks| networks.iter().any(overlaps))
     };
     listener.auth != Auth::Required && listener.trusted_networks.iter().any(is_named)
+}
+
+/// A header may hold any text, so these are no errors, as they are in a pattern for addresses.
+fn regular_expressions(rule: &Rule) -> Vec<(String, &String)> {
+    let headers =
+        rule.when.header.iter().map(|(name, list)| (format!(".when.header.{name}"), list));
+    let lists = headers.chain([(".remove_headers".into(), &rule.remove_headers)]);
+    let is_regex = |text: &&String| {
+        let is_between_slashes = text.len() > 2 && text.starts_with('/') && text[1..].contains('/');
+        is_between_slashes || text.starts_with('^') || text.starts_with(".*")
+    };
+    let found =
+        lists.flat_map(|(key, list)| list.iter().filter(is_regex).map(move |it| (key.clone(), it)));
+    found.collect()
 }
 
 /// Patterns such as `*corp.example`, which `ann@evilcorp.example` fits too.

@@ -77,6 +77,7 @@ fn message(out: &mut Out, requests: &[Entry], status: &Status) -> anyhow::Result
         let priority = request.priority.filter(|priority| *priority != Priority::Normal);
         let facts = [
             ("To", Some(to)),
+            ("Instead of", Some(request.redirected.join(", ")).filter(|list| !list.is_empty())),
             ("State", Some(request.state.name() + &ended.unwrap_or_default())),
             ("Priority", priority.map(|priority| priority.name().into())),
             ("Attempts", Some(request.attempts.to_string() + &last.unwrap_or_default())),

@@ -51,10 +51,12 @@ impl Account {
     }
 
     /// An account is known by its key and its host. The port is left out, since a sandbox gets a new
-    /// one at each start, unless a reload has moved away from the address that was the `first`.
+    /// one at each start, unless a reload has changed nothing else since the `first` account.
     pub fn id(&self, first: &Self) -> AccountId {
         let host = self.base_url.host_str().unwrap_or_default();
-        let address = if self.base_url == first.base_url { host } else { self.base_url.as_str() };
+        let is_twin =
+            self != first && self.key == first.key && first.base_url.host_str() == Some(host);
+        let address = if is_twin { self.base_url.as_str() } else { host };
         AccountId::of(&[self.key.0.as_bytes(), address.as_bytes()])
     }
 

@@ -3,7 +3,7 @@
 //! A payload is the message's headers in postcard, and then a serialised [`Content`]. Bird matches
 //! an idempotency key on exact bytes, so all of this is part of the spool's format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -57,19 +57,12 @@ pub fn prepare(converted: Converted, mail_from: String, origin: Origin) -> NewMe
         Identity::Header(header) => (Known::ByHeader, header.as_str()),
         Identity::None => (Known::ByContentAlone, ""),
     };
-    // Receipts go by the address that gets the mail, which is the same for all redirected
-    // recipients. Without this, the second half of a split envelope would pass for a retry.
-    let recipients = converted.versions.iter().flat_map(|version| &version.recipients);
-    let redirected = recipients.filter(|recipient| recipient.is_stand_in());
-    let redirected: BTreeSet<_> =
-        redirected.map(|it| format!("\n{}", it.intended().to_lowercase())).collect();
-    let identity = identity.to_owned() + &String::from_iter(redirected);
     let principal = Principal::of(origin.user.as_deref());
-    let mut fingerprint = Fingerprint::new(principal, known, &identity, &converted.digest);
+    let mut fingerprint = Fingerprint::new(principal, known, identity, &converted.digest);
     // A key is the sender's own word that this is the same message, whatever its Date.
     if known != Known::ByKey {
         fingerprint.date = converted.date;
-        if !converted.stamped {
+        if converted.date.is_none() {
             fingerprint.known = Known::ByContentAlone;
         }
     }
@@ -85,6 +78,7 @@ pub fn prepare(converted: Converted, mail_from: String, origin: Origin) -> NewMe
         is_notice: false,
         rules: rulings.names(),
         limits: rulings.names_of_limits(),
+        header_matches: rulings.header_matches(),
     };
     let payload = |version: Version| {
         version.apply_to(&mut content);

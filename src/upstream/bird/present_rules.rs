@@ -29,7 +29,7 @@ impl<'a> PresentRules<'a> {
             named.map(|(_, value)| value.clone()).collect()
         };
         let rules = config.rules_for_kept(&summary.origin).set;
-        Self { summary, config, rules: rules.for_kept_header(kept, &summary.rules) }
+        Self { summary, config, rules: rules.for_header(kept, &summary.header_matches) }
     }
 
     /// The sender that the message would get on its way to `to`, and the rules that would match.
@@ -56,7 +56,11 @@ impl<'a> PresentRules<'a> {
         };
         match self.towards(email).1.fate(email) {
             Fate::Forbidden(rule) | Fate::Redirected { by: rule, .. } if !is_named => {
-                Err(format!("{rule} allows no mail to {}", quoted(email)))
+                let cure = match recipient.role {
+                    Role::Addressed => "",
+                    _ => ", whom a rule had added; allow that address, or name it in a rule again",
+                };
+                Err(format!("{rule} allows no mail to {}{cure}", quoted(email)))
             }
             _ => Ok(()),
         }
@@ -81,8 +85,6 @@ pub(super) fn judged_by<'a>(request: &Request, manifest: &'a Manifest) -> Option
 }
 
 /// `None` if the request can go as it is. Fails with the reason if a rule forbids it.
-///
-/// Other edits make other bytes, so they must not be given to a request that is to keep its key.
 pub fn under_present_rules(item: &Item, config: &Config) -> Result<Option<Renewed>, String> {
     let Item { request, manifest, payload } = item;
     let summary = &manifest.summary;
@@ -95,6 +97,8 @@ pub fn under_present_rules(item: &Item, config: &Config) -> Result<Option<Renewe
     let old = edits.field(content, "from");
     let old_email = old["email"].as_str().unwrap_or_default();
     let (choice, rules) = present.towards(first);
+    // Mail that may have been sent keeps its bytes, or its key would guard nothing.
+    let choice = choice.filter(|_| request.ambiguity().is_none());
     let email = choice.as_ref().map_or(old_email, |choice| &choice.from.email);
     let check_sender = |rules| check_allowed_from(email, &rules).map_err(|refusal| refusal.reason);
     check_sender(rules)?;

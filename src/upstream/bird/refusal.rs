@@ -1,6 +1,8 @@
 //! Saves what can be saved of a request that Bird refused: the message without a header or with
 //! mended settings, or the recipients that Bird did not object to.
 
+use serde_json::json;
+
 use super::answer::{Objection, Target};
 use super::payload::{Edits, Headers, parts};
 use super::present_rules::{PresentRules, judged_by};
@@ -100,18 +102,28 @@ fn with_present_settings(
     Item { request, manifest, payload }: &Item,
     config: &Config,
 ) -> Option<Decision> {
-    let origin = &manifest.summary.origin;
-    // Without its listener, as in a notice or in mail of format 1, the settings are not known.
-    config.listener.iter().find(|listener| Some(listener.address) == origin.listener)?;
-    let (headers, content) = parts(payload);
-    let (_, rules) = PresentRules::new(&manifest.summary, &headers, config)
-        .towards(judged_by(request, manifest)?);
-    let (options, _) = rules.send_options();
-    let tags = Vec::from_iter(options.tags.into_iter().map(|(name, value)| Tag { name, value }));
-    let present = [
-        serde_json::json!(options.ip_pool_id),
-        serde_json::json!((!tags.is_empty()).then_some(tags)),
-    ];
+    let ((headers, content), to) = (parts(payload), judged_by(request, manifest)?);
+    let own = manifest.summary.origin.listener;
+    let settings_at = |listener| {
+        let mut summary = manifest.summary.clone();
+        summary.origin.listener = listener;
+        let (_, rules) = PresentRules::new(&summary, &headers, config).towards(to);
+        let (options, _) = rules.send_options();
+        let tags =
+            Vec::from_iter(options.tags.into_iter().map(|(name, value)| Tag { name, value }));
+        [json!(options.ip_pool_id), json!((!tags.is_empty()).then_some(tags))]
+    };
+    let mut listeners = config.listener.iter().map(|listener| Some(listener.address));
+    // Its listener may be gone, or not known, as in mail of format 1. While any listener would give
+    // it the settings that it has, they are not taken to be mended.
+    let kept = SETTINGS.map(|name| Edits::of(request).field(content, name));
+    let present = match listeners.clone().any(|listener| listener == own) {
+        true => settings_at(own),
+        false if listeners.clone().any(|listener| settings_at(listener) == kept) => return None,
+        false => {
+            settings_at(listeners.next().filter(|_| config.listener.len() == 1).unwrap_or(own))
+        }
+    };
     let (mut edits, mut changes) = (Edits::of(request), Vec::new());
     for (name, value) in SETTINGS.into_iter().zip(present) {
         if value != edits.field(content, name) {
