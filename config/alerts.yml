@@ -19,8 +19,21 @@ groups:
           summary: "{{ $labels.instance }} cannot send to Bird"
           description: Mail is kept. `bird-relay status` gives the reason.
 
+      # The alert above covers the account in [api].
+      - alert: BirdRelayUpstreamPaused
+        expr: >
+          sum without (cause) (bird_relay_upstream_paused{upstream!="bird", cause!="operator"}) > 0
+          or sum without (cause) (bird_relay_upstream_paused{cause="removed"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot send to the upstream {{ $labels.upstream }}"
+          description: Its mail is kept. `bird-relay status` gives the reason.
+
       - alert: BirdRelayLeftPaused
-        expr: bird_relay_drain_paused{cause="operator"} == 1
+        expr: >
+          bird_relay_drain_paused{cause="operator"} == 1
+          or max without (upstream) (bird_relay_upstream_paused{cause="operator"}) == 1
         for: 1h
         labels: { severity: warning }
         annotations:

@@ -2,10 +2,13 @@
 
 pub mod address;
 pub mod line;
+mod route;
 
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+
+pub use self::route::Route;
 
 /// What the client said before DATA, without angle brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -46,6 +46,15 @@ pub enum ControlRequest {
     Change(Action, Filter, Option<Cursor>),
     Export(QueueId, u16),
     /// These three are answered with the status that follows.
+    Flush,
+    Pause,
+    Resume,
+    /// The same for the upstream of this name alone.
+    Steer(Steering, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Steering {
     Flush,
     Pause,
     Resume,
@@ -145,20 +154,34 @@ impl ControlService {
                 json(queue::change(engine, action, &filter, cursor)?)
             }
             ControlRequest::Export(id, part) => json(queue::export(engine, id, part)?),
-            ControlRequest::Flush => self.pause_or_flush(None, "flushed"),
-            ControlRequest::Pause => self.pause_or_flush(Some(true), "paused"),
-            ControlRequest::Resume => self.pause_or_flush(Some(false), "resumed"),
+            ControlRequest::Flush => self.steer(Steering::Flush, None),
+            ControlRequest::Pause => self.steer(Steering::Pause, None),
+            ControlRequest::Resume => self.steer(Steering::Resume, None),
+            ControlRequest::Steer(how, name) => self.steer(how, Some(&name)),
         }
     }
 
-    fn pause_or_flush(&self, pause: Option<bool>, done: &str) -> anyhow::Result<String> {
-        if let Some(pause) = pause {
-            self.engine.set_paused(pause)?;
+    fn steer(&self, how: Steering, upstream: Option<&str>) -> anyhow::Result<String> {
+        let known = self.status()?.upstreams;
+        let named = known.iter().find(|known| Some(known.name.as_str()) == upstream);
+        let names = Vec::from_iter(known.iter().map(|known| known.name.as_str())).join(", ");
+        ensure!(
+            named.is_some() == upstream.is_some(),
+            "there is no such upstream; expected {names}"
+        );
+        let only = named.map(|named| named.route());
+        if how != Steering::Flush {
+            self.engine.set_paused(how == Steering::Pause, only.as_ref())?;
         }
-        if pause != Some(true) {
-            self.engine.flush()?;
+        if how != Steering::Pause {
+            self.engine.flush(only.as_ref())?;
         }
-        info!("drain {done} by the operator");
+        let done = match how {
+            Steering::Flush => "flushed",
+            Steering::Pause => "paused",
+            Steering::Resume => "resumed",
+        };
+        info!(upstream, "drain {done} by the operator");
         json(self.status()?)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use crate::mail::Route;
 use crate::queue::{Deferral, Ending, Event};
 use crate::quota::Endpoint;
 use crate::rules::{Brake, Over};
@@ -12,9 +13,9 @@ pub struct Counts {
     /// Submissions, by the name of their verdict.
     pub verdicts: BTreeMap<&'static str, u64>,
     /// Requests, whether they went singly or in a batch.
-    pub sent: u64,
-    pub failed: u64,
-    /// Calls to an upstream, whatever they carried.
+    pub sent: BTreeMap<Route, u64>,
+    pub failed: BTreeMap<Route, u64>,
+    /// Calls to Bird, whatever they carried.
     pub sends: u64,
     pub batches: u64,
     pub throttled: u64,
@@ -35,16 +36,20 @@ impl Counts {
     pub fn add(&mut self, event: &Event) {
         match event {
             Event::Answered(verdict) => *self.verdicts.entry(verdict).or_default() += 1,
-            Event::Ended { ending: Ending::Sent(_), .. } => self.sent += 1,
+            Event::Ended { request, ending: Ending::Sent(_), .. } => {
+                *self.sent.entry(request.upstream.clone()).or_default() += 1
+            }
             Event::Braked(Brake { rule, over: Over::Defer, whose, .. }) => {
                 let messages = self.deferrals.get(rule).map_or(1, |before| before.messages + 1);
                 let (latest, whose) = (Instant::now(), whose.clone());
                 self.deferrals.insert(rule.clone(), Deferrals { messages, latest, whose });
             }
-            Event::Failed(_) => self.failed += 1,
+            Event::Failed(request) => {
+                *self.failed.entry(request.upstream.clone()).or_default() += 1
+            }
             Event::Called(Endpoint::Send) => self.sends += 1,
             Event::Called(Endpoint::Batch) => self.batches += 1,
-            Event::Deferred { why, .. } => match why {
+            Event::Deferred { upstream, why, .. } if !upstream.is_smtp() => match why {
                 Deferral::Throttled
                 | Deferral::Postponed { capped: true, .. }
                 | Deferral::BatchSplit { capped: true } => self.throttled += 1,

@@ -3,9 +3,8 @@
 use bytesize::ByteSize;
 
 use super::brakes::{Deferring, Quarantined};
-use super::forecast::ASSUMED_BATCHES;
-use super::format::{counted, figure, span};
-use super::status::{DroppedLines, Pause, Peer, Policy, Spool, Status};
+use super::format::{counted, span};
+use super::status::{DroppedLines, Peer, Spool, Status};
 use crate::rules::Runaway;
 
 /// These four are the thresholds of config/alerts.yml.
@@ -37,14 +36,10 @@ impl Status {
         format!("`bird-relay {words}{sandbox}{config}`")
     }
 
-    /// What the drain is doing, in a word.
+    /// What the drain is doing, in a word. It is paused only if every upstream is.
     pub fn activity(&self) -> &'static str {
-        match (self.drain.paused, self.running, self.queue.pending) {
-            (true, ..) => "paused",
-            (_, false, _) => "stopped",
-            (.., 0) => "idle",
-            _ => "running",
-        }
+        let is_paused = self.upstreams.iter().all(|upstream| upstream.drain.paused);
+        self.activity_of(is_paused, self.queue.pending)
     }
 
     pub fn concerns(&self) -> Vec<Concern> {
@@ -55,9 +50,7 @@ impl Status {
             let advice = format!("Start its service, or run {}.", self.command("serve"));
             add(true, "The relay is not running, so nothing is taken or sent.".into(), advice);
         }
-        if let Some((what, advice)) = self.pause() {
-            add(true, what, advice);
-        }
+        self.pauses().into_iter().for_each(|(what, advice)| add(true, what, advice));
         let make_room = "Free some space, delete mail, or raise the limit and send SIGHUP.";
         if let Some(reason) = &self.spool.full {
             add(true, format!("New mail is refused: {reason}."), make_room.into());
@@ -78,27 +71,8 @@ impl Status {
             let what = format!("The oldest mail has waited {}.", span(oldest.age_seconds));
             add(false, what, format!("{show} says what it waits for."));
         }
-        if self.queue.postponed > 0 {
-            let what =
-                format!("Bird will not take {} for now.", counted(self.queue.postponed, "request"));
-            let advice = format!(
-                "Other mail goes on. {} shows why: a cap, or a pool or tag to correct. {} tries at once.",
-                self.command("queue list"),
-                self.command("queue flush")
-            );
-            add(false, what, advice);
-        }
-        let life = self.spool.expire_after_seconds;
-        if let Some(needed) = self.drain.drained_in_seconds.filter(|needed| *needed > life) {
-            let (needed, life) = (span(needed), span(life));
-            let what = format!("The backlog needs about {needed}, but mail expires after {life}.");
-            let batches = if self.batching.enabled { "" } else { "turn on `api.batch`, " };
-            let advice = format!(
-                "What expires is kept as failed. To avoid that, {batches}raise \
-                 `spool.expire_after`, or ask Bird for a larger quota."
-            );
-            add(false, what, advice);
-        }
+        let delays = self.upstreams.iter().flat_map(|upstream| self.delays(upstream));
+        delays.for_each(|(what, advice)| add(false, what, advice));
         for Quarantined { rule, requests } in &self.quarantine {
             let by =
                 rule.as_ref().map_or("the operator".into(), |it| format!("the limit of {it:?}"));
@@ -156,13 +130,6 @@ impl Status {
             let what = format!("The relay {} is gone with {backlog} waiting ({seen}).", peer.name);
             add(false, what, "Only that relay can send this mail. Start it again.".into());
         }
-        if let Some(reason) = &self.batching.unavailable {
-            let advice = format!(
-                "Mail goes singly. The relay tries a batch again within the hour, or after {}.",
-                self.command("queue flush")
-            );
-            add(false, format!("Batches are unavailable: {reason}."), advice);
-        }
         for (state, count, what) in [
             ("failed", self.queue.failed, "failed"),
             ("parked", self.queue.parked, "parked, which Bird may already have"),
@@ -174,68 +141,6 @@ impl Status {
             }
         }
         concerns
-    }
-
-    fn pause(&self) -> Option<(String, String)> {
-        let drain = &self.drain;
-        let (cause, reason) = (drain.cause?, drain.reason.as_ref()?.trim_end_matches('.'));
-        let since = drain.paused_for_seconds.map(|s| format!(" for {}", span(s)));
-        let since = since.unwrap_or_default();
-        let next = match drain.next_try_in_seconds {
-            Some(seconds @ 1..) => format!("The next try is in {}", span(seconds)),
-            _ if self.queue.pending == 0 => "The next message will be the next try".into(),
-            _ => "It is trying now".into(),
-        };
-        let flush = self.command("queue flush");
-        Some(match cause {
-            Pause::Operator => (
-                "The drain is paused by the operator.".into(),
-                format!("Mail is kept. {} lets it go.", self.command("queue resume")),
-            ),
-            Pause::Account => (
-                format!("The drain has been paused{since}: {reason}."),
-                format!(
-                    "Mail is kept. Check the API key, its scope, the wallet and the region; \
-                     SIGHUP loads a new key file. {next}; {flush} tries at once."
-                ),
-            ),
-            Pause::Outage => (
-                format!("The drain has been paused{since}, as Bird is unavailable: {reason}."),
-                format!("Mail is kept. {next}; {flush} tries at once."),
-            ),
-            Pause::Throttled => {
-                (format!("The drain is paused: {reason}."), format!("Mail is kept. {next}."))
-            }
-        })
-    }
-
-    /// When the backlog will be gone.
-    pub fn outlook(&self) -> String {
-        let wait = match (self.running, self.drain.paused) {
-            (_, true) => " after the drain resumes",
-            (false, _) => " after the relay starts",
-            _ => "",
-        };
-        match self.drain.drained_in_seconds {
-            _ if self.queue.pending == 0 => "nothing is waiting".into(),
-            _ if self.queue.pending == self.queue.postponed => "when Bird takes it".into(),
-            Some(seconds) if wait.is_empty() => format!("in about {}", span(seconds)),
-            Some(seconds) => format!("about {}{wait}", span(seconds)),
-            None => "unknown until Bird names its limit".into(),
-        }
-    }
-
-    pub fn batching_advice(&self) -> Option<String> {
-        let batched = span(self.batching.would_drain_in_seconds?);
-        let single = span(self.drain.drained_in_seconds?);
-        let basis = match self.batching.limit_assumed {
-            true => format!(", if your plan allows {ASSUMED_BATCHES} batches a window"),
-            false => String::new(),
-        };
-        Some(format!(
-            "With `batch = true` under `[api]`, this backlog would take about {batched} instead \
-             of {single}{basis}."
-        ))
     }
 }
 
@@ -252,25 +157,6 @@ impl DroppedLines {
             losses.join(" and "),
             span(ago)
         ))
-    }
-}
-
-impl Policy {
-    /// As in `100 per 1m`.
-    pub fn allowance(&self) -> Option<String> {
-        let window = self.window_seconds.map(|s| format!(" per {}", span(s)));
-        Some(figure(self.limit?) + &window.unwrap_or_default())
-    }
-
-    pub fn standing(&self) -> String {
-        let reading = self.remaining.map_or("no reading in this window".into(), |left| {
-            format!(
-                "{} left, resets in {}",
-                figure(left),
-                span(self.resets_in_seconds.unwrap_or(0))
-            )
-        });
-        reading + &self.allowance().map(|limit| format!(" (limit {limit})")).unwrap_or_default()
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::timestamp;
-use crate::mail::Priority;
+use crate::mail::{Priority, Route};
 use crate::queue::{Cause, Ending, Finished, Listed, Manifest, QueueId, Request};
 use crate::spool::Unreadable;
 
@@ -18,9 +18,9 @@ pub enum State {
     Waiting,
     /// In line, and its client was told 452
     Held,
-    /// On its way to Bird
+    /// On its way to its upstream
     Sending,
-    /// An attempt got no clear answer, so it goes again under the same key
+    /// An attempt got no clear answer, so it goes again; to Bird under the same key
     Ambiguous,
     /// Refused, expired or damaged; waits for you
     Failed,
@@ -28,7 +28,7 @@ pub enum State {
     Parked,
     /// Stopped by a rule's limit or by you; waits for you
     Quarantined,
-    /// Bird has it
+    /// Its upstream has it
     Sent,
     /// By the operator
     Deleted,
@@ -100,9 +100,21 @@ pub struct Entry {
     /// The addresses in whose place its recipients get it, while it is in the queue.
     #[serde(default)]
     pub redirected: Vec<String>,
+    #[serde(default = "default_upstream")]
+    pub upstream: String,
+    /// `bird` or `smtp`.
+    #[serde(default = "default_upstream")]
+    pub upstream_kind: String,
+    /// Bird's id, or an SMTP host's reply, once it is sent.
+    #[serde(default)]
+    pub upstream_id: Option<String>,
     /// Those of `rules` that have a limit, while it is in the queue.
     #[serde(skip)]
     pub limits: Vec<String>,
+}
+
+fn default_upstream() -> String {
+    Route::DEFAULT_NAME.into()
 }
 
 pub(super) fn maybe_sent(request: &Request) -> bool {
@@ -110,8 +122,19 @@ pub(super) fn maybe_sent(request: &Request) -> bool {
 }
 
 impl Entry {
-    fn of(id: QueueId, part: u16) -> Self {
-        Self { id: id.to_string(), part, accepted: timestamp(id.accepted()), ..Self::default() }
+    fn of(id: QueueId, part: u16, route: &Route) -> Self {
+        Self {
+            id: id.to_string(),
+            part,
+            accepted: timestamp(id.accepted()),
+            upstream: route.name().into(),
+            upstream_kind: route.kind().into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn route(&self) -> Route {
+        Route::of_kind(&self.upstream_kind, &self.upstream)
     }
 
     pub(super) fn queued(request: &Request, manifest: Result<&Manifest, &Unreadable>) -> Self {
@@ -134,7 +157,7 @@ impl Entry {
             ended: request.failure().map(|failure| timestamp(failure.at.wall)),
             priority: Some(request.flow.priority()),
             quarantined_by: request.quarantined_by().map(Into::into),
-            ..Self::of(request.message, request.part)
+            ..Self::of(request.message, request.part, &request.upstream)
         };
         let Ok(manifest) = manifest else { return entry };
         let (summary, recipients) = (manifest.summary.clone(), manifest.recipients_of(request));
@@ -155,8 +178,8 @@ impl Entry {
     }
 
     pub(super) fn finished(finished: Finished) -> Self {
-        let (state, bird_id, error) = match finished.ending {
-            Ending::Sent(bird_id) => (State::Sent, Some(bird_id), None),
+        let (state, upstream_id, error) = match finished.ending {
+            Ending::Sent(id) => (State::Sent, Some(id), None),
             Ending::Withdrawn(reason) => (State::Withdrawn, None, Some(reason)),
             Ending::Deleted => (State::Deleted, None, None),
             Ending::Discarded(reason) => (State::Discarded, None, Some(reason)),
@@ -171,11 +194,12 @@ impl Entry {
             attempts: finished.attempts,
             error,
             ended: Some(timestamp(finished.at.wall)),
-            bird_id,
+            bird_id: upstream_id.clone().filter(|_| !finished.upstream.is_smtp()),
+            upstream_id,
             user: finished.origin.user,
             client: finished.origin.client,
             rules: finished.rules,
-            ..Self::of(finished.id, finished.part)
+            ..Self::of(finished.id, finished.part, &finished.upstream)
         }
     }
 

@@ -42,6 +42,10 @@ pub struct Filter {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// Only requests for the upstream of this name; the account in [api] is `bird`
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
     /// Only mail that came longer ago than this, such as 90s, 15m, 2h or 1d
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
     pub older_than: Option<Duration>,
@@ -117,6 +121,7 @@ impl Filter {
             && self
                 .client
                 .is_none_or(|network| entry.client.is_some_and(|it| network.contains(&it)))
+            && self.upstream.as_ref().is_none_or(|name| entry.upstream == *name)
             && self.rule.as_ref().is_none_or(ruled_by)
             && self.known_as.as_ref().is_none_or(known_as)
     }

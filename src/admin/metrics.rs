@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::control::ControlService;
-use super::status::{Pause, Policy, Status};
+use super::counts::Counts;
+use super::status::Status;
+use super::upstreams::{Pause, Policy, Upstream, tightest_policies};
+use crate::mail::Route;
 use crate::process::Counters;
 use crate::rules::Over;
 
@@ -24,7 +27,26 @@ const PAUSES: [(&str, Pause); 4] = [
 struct Metrics(Registry);
 
 impl Metrics {
-    /// A name that ends in `_total` is a counter's. An empty `label` is none.
+    /// A name that ends in `_total` is a counter's.
+    fn labelled<'a, const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        series: impl IntoIterator<Item = ([&'a str; N], u64)>,
+    ) -> prometheus::Result<()> {
+        let (options, series) = (Opts::new(name, help).namespace("bird_relay"), series.into_iter());
+        if name.ends_with("_total") {
+            let family = CounterVec::new(options, &labels)?;
+            series.for_each(|(of, n)| family.with_label_values(&of).inc_by(n as f64));
+            self.0.register(Box::new(family))
+        } else {
+            let family = GaugeVec::new(options, &labels)?;
+            series.for_each(|(of, n)| family.with_label_values(&of).set(n as f64));
+            self.0.register(Box::new(family))
+        }
+    }
+
     fn family<'a>(
         &self,
         name: &str,
@@ -32,26 +54,12 @@ impl Metrics {
         label: &str,
         series: impl IntoIterator<Item = (&'a str, u64)>,
     ) -> prometheus::Result<()> {
-        let (options, labels) =
-            (Opts::new(name, help).namespace("bird_relay"), ..usize::from(!label.is_empty()));
-        if name.ends_with("_total") {
-            let family = CounterVec::new(options, &[label][labels])?;
-            series
-                .into_iter()
-                .for_each(|(of, n)| family.with_label_values(&[of][labels]).inc_by(n as f64));
-            self.0.register(Box::new(family))
-        } else {
-            let family = GaugeVec::new(options, &[label][labels])?;
-            series
-                .into_iter()
-                .for_each(|(of, n)| family.with_label_values(&[of][labels]).set(n as f64));
-            self.0.register(Box::new(family))
-        }
+        self.labelled(name, help, [label], series.into_iter().map(|(of, n)| ([of], n)))
     }
 
     /// Left out if `value` is `None`.
     fn one(&self, name: &str, help: &str, value: impl Into<Option<u64>>) -> prometheus::Result<()> {
-        self.family(name, help, "", value.into().map(|value| ("", value)))
+        self.labelled(name, help, [], value.into().map(|value| ([], value)))
     }
 }
 
@@ -65,9 +73,15 @@ pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<S
     metrics.family("api_calls_total", "Sends and batches made to Bird.", "endpoint", endpoints)?;
     metrics.family("build_info", "Always 1.", "version", [(status.version.as_str(), 1)])?;
     let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+    let sent_to_bird =
+        counts.sent.iter().filter(|(route, _)| !route.is_smtp()).map(|(_, n)| n).sum();
     for (name, help, value) in [
-        ("sent_total", "Requests that Bird accepted, singly or in a batch.", counts.sent),
-        ("failed_total", "Requests that failed, expired or were parked.", counts.failed),
+        ("sent_total", "Requests that Bird accepted, singly or in a batch.", sent_to_bird),
+        (
+            "failed_total",
+            "Requests that failed, expired or were parked.",
+            counts.failed.values().sum(),
+        ),
         ("api_throttled_total", "Calls answered with 429.", counts.throttled),
         ("api_ambiguous_total", "Calls with no clear answer.", counts.ambiguous),
         ("smtp_sessions", "Open SMTP connections.", load(&counters.open_sessions)),
@@ -85,6 +99,7 @@ pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<S
     rules(&metrics, control, &status)?;
     queue(&metrics, &status)?;
     quota(&metrics, &status)?;
+    upstreams(&metrics, &status.upstreams, &counts)?;
     cluster(&metrics, &status)?;
     Ok(TextEncoder::new().encode_to_string(&metrics.0.gather())?)
 }
@@ -143,7 +158,7 @@ fn queue(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
 }
 
 fn quota(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
-    let policies = status.tightest_policies();
+    let policies = tightest_policies(&status.quota);
     let figure = |name, help, read: fn(&Policy) -> Option<u64>| {
         let series = policies.iter().filter_map(|(name, policy)| Some((*name, read(policy)?)));
         metrics.family(name, help, "policy", series)
@@ -152,6 +167,37 @@ fn quota(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
     figure("quota_window_seconds", "Length of a window.", |policy| policy.window_seconds)?;
     figure("quota_remaining", "Units left in this window.", |policy| policy.remaining)?;
     figure("quota_reset_seconds", "Time until the reset.", |policy| policy.resets_in_seconds)
+}
+
+fn upstreams(metrics: &Metrics, all: &[Upstream], counts: &Counts) -> prometheus::Result<()> {
+    // A name that was given to the other kind may stand twice. The one that still has mail wins.
+    let all = BTreeMap::from_iter(all.iter().map(|upstream| (upstream.name.as_str(), upstream)));
+    let figure = |name, help, read: &dyn Fn(&Upstream) -> Option<u64>| {
+        let series = all.iter().filter_map(|(name, upstream)| Some((*name, read(upstream)?)));
+        metrics.family(name, help, "upstream", series)
+    };
+    let count = |of: &BTreeMap<Route, u64>, it: &Upstream| of.get(&it.route()).copied().or(Some(0));
+    figure("upstream_sent_total", "Requests that it took.", &|it| count(&counts.sent, it))?;
+    figure("upstream_failed_total", "Its requests that failed.", &|it| count(&counts.failed, it))?;
+    figure("upstream_pending_requests", "Requests that wait for it.", &|it| Some(it.pending))?;
+    figure("upstream_postponed_requests", "Those that it has deferred.", &|it| Some(it.postponed))?;
+    let help = "Time that its quota needs for its backlog.";
+    figure("upstream_drain_estimate_seconds", help, &|it| it.drain.drained_in_seconds)?;
+    let pauses = all.iter().flat_map(|(name, upstream)| {
+        let causes = PAUSES.into_iter().chain([("removed", Pause::Removed)]);
+        causes.map(|(word, cause)| ([*name, word], u64::from(upstream.drain.cause == Some(cause))))
+    });
+    let help = "1 for the reason that its mail does not leave.";
+    metrics.labelled("upstream_paused", help, ["upstream", "cause"], pauses)?;
+    let of_policies = |name, help, read: fn(&Policy) -> Option<u64>| {
+        let series = all.iter().flat_map(|(name, upstream)| {
+            let policies = tightest_policies(&upstream.quota).into_iter();
+            policies.filter_map(move |(policy, it)| Some(([*name, policy], read(it)?)))
+        });
+        metrics.labelled(name, help, ["upstream", "policy"], series)
+    };
+    of_policies("upstream_quota_limit", "Units in a window.", |policy| policy.limit)?;
+    of_policies("upstream_quota_remaining", "Units left in this window.", |policy| policy.remaining)
 }
 
 fn cluster(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {

@@ -5,6 +5,7 @@ pub mod brakes;
 pub mod control;
 pub mod counts;
 pub mod describe;
+mod describe_upstream;
 pub mod entry;
 pub mod filter;
 mod forecast;
@@ -17,6 +18,7 @@ mod principals;
 pub mod queue;
 pub mod status;
 mod trend;
+pub mod upstreams;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -12,7 +12,7 @@ pub use crate::engine::Action;
 use crate::engine::{Chosen, Effect, Engine, Halted, Snapshot};
 use crate::queue::{QueueId, Request, RequestId, Tally};
 use crate::spool::Unreadable;
-use crate::upstream::{Item, bird};
+use crate::upstream::{self, Item};
 
 const PAGE_SIZE: usize = 1000;
 /// Requests changed in one turn at the lock.
@@ -217,7 +217,7 @@ fn judge(engine: &Engine, action: Action, request: Request) -> Result<Chosen, Ha
     let ruling = match read_entry(engine, &request, |it| engine.reader.entry(it))? {
         Some(Ok((manifest, payload))) => {
             let item = Item { request: request.clone(), manifest, payload };
-            bird::under_present_rules(&item, &engine.config.load())
+            upstream::under_present_rules(&item, &engine.config.load())
         }
         Some(Err(fault @ Unreadable::ForNow(_))) => Err(fault.to_string()),
         Some(Err(_)) | None => Ok(None),
@@ -234,7 +234,7 @@ impl Changed {
     }
 }
 
-/// The bytes that go to Bird for one request. `None` if it has left the queue.
+/// What goes to its upstream for one request, as JSON. `None` if it has left the queue.
 pub(super) fn export(engine: &Engine, id: QueueId, part: u16) -> anyhow::Result<Option<String>> {
     let request = engine.or_halt(engine.reader.request(id.request(part)))?;
     let Some(request) = request.filter(|request| request.message == id) else { return Ok(None) };
@@ -242,5 +242,5 @@ pub(super) fn export(engine: &Engine, id: QueueId, part: u16) -> anyhow::Result<
         return Ok(None);
     };
     let (manifest, payload) = entry.with_context(|| format!("cannot export {id}"))?;
-    Ok(Some(String::from_utf8(bird::request_bytes(&Item { request, manifest, payload }))?))
+    Ok(Some(String::from_utf8(upstream::export(&Item { request, manifest, payload }))?))
 }

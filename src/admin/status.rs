@@ -1,29 +1,22 @@
 //! The relay at one moment. `status`, the page and the metrics all show this.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::brakes::{self, Deferring, Quarantined};
-use super::forecast::Forecast;
 use super::principals::{self, FullPrincipal};
+use super::upstreams::{Batching, Drain, Policy, Upstream};
 use crate::admission::{below_floor, over_limit};
-use crate::clock::{Moment, Stamp, timestamp};
+use crate::clock::{Moment, timestamp};
 use crate::cluster::ClusterView;
-use crate::config::Config;
 use crate::engine::{Engine, Halted, Snapshot};
+use crate::mail::Route;
 use crate::process::streams;
-use crate::queue::{Listed, Principal, Tally};
+use crate::queue::{Listed, Principal};
 use crate::rules::Runaway;
-use crate::scheduler::{Fault, LaneSnapshot};
 use crate::spool::Purpose;
-use crate::upstream::bird;
-
-/// Batching is suggested only if it saves at least this many seconds.
-const WORTH_SAVING: u64 = 10;
 
 /// What reloads have left undone.
 #[derive(Clone, Default)]
@@ -47,6 +40,7 @@ pub struct Status {
     /// The file that the asking command was given, for the commands that are suggested to it.
     #[serde(skip)]
     pub config_file: Option<PathBuf>,
+    /// This, `quota` and `batching` are those of the account in `[api]`.
     pub drain: Drain,
     pub quota: Vec<Policy>,
     pub queue: Queue,
@@ -62,6 +56,8 @@ pub struct Status {
     pub quarantine: Vec<Quarantined>,
     #[serde(default)]
     pub deferring: Vec<Deferring>,
+    #[serde(default)]
+    pub upstreams: Vec<Upstream>,
 }
 
 /// What the relay could not print, since its start.
@@ -70,39 +66,6 @@ pub struct DroppedLines {
     pub stderr: u64,
     pub stdout: u64,
     pub latest_seconds_ago: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Pause {
-    Operator,
-    /// The key, the wallet or the region is wrong.
-    Account,
-    /// Bird cannot be reached, or gives no clear answers.
-    Outage,
-    /// A 429 that came with quota left.
-    Throttled,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Drain {
-    pub paused: bool,
-    pub cause: Option<Pause>,
-    pub reason: Option<String>,
-    pub paused_for_seconds: Option<u64>,
-    pub next_try_in_seconds: Option<u64>,
-    /// By the quota alone, from when the drain runs. Unknown until Bird has named a limit.
-    pub drained_in_seconds: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Policy {
-    pub policy: String,
-    pub limit: Option<u64>,
-    pub window_seconds: Option<u64>,
-    /// Unknown between a reset and the next request.
-    pub remaining: Option<u64>,
-    pub resets_in_seconds: Option<u64>,
 }
 
 /// Counts of requests.
@@ -118,7 +81,7 @@ pub struct Queue {
     pub parked: u64,
     #[serde(default)]
     pub quarantined: u64,
-    /// Of those pending: Bird takes other mail, but not these for now.
+    /// Of those pending: their upstream takes other mail, but not these for now.
     #[serde(default)]
     pub postponed: u64,
     /// Of those pending.
@@ -130,20 +93,6 @@ pub struct Oldest {
     pub id: String,
     pub accepted: Timestamp,
     pub age_seconds: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Batching {
-    pub enabled: bool,
-    /// Why batches are not in use, though they are enabled.
-    pub unavailable: Option<String>,
-    /// The backlog is large enough for batches, and the time to drain counts on them.
-    #[serde(default)]
-    pub in_use: bool,
-    /// Only while batching is off and would help.
-    pub would_drain_in_seconds: Option<u64>,
-    /// Bird has not named its limit on batches, so forecasts take the smallest plan's.
-    pub limit_assumed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -197,11 +146,26 @@ impl Queue {
 }
 
 impl Status {
-    /// By name. Bird may name a policy once for each partition, of which the emptiest counts.
-    pub(super) fn tightest_policies(&self) -> BTreeMap<&str, &Policy> {
-        let mut policies = Vec::from_iter(&self.quota);
-        policies.sort_by_key(|policy| Reverse(policy.remaining.unwrap_or(u64::MAX)));
-        policies.into_iter().map(|policy| (policy.policy.as_str(), policy)).collect()
+    /// An older relay that is still running lists no upstream, and has only the one.
+    pub fn with_upstreams(mut self) -> Self {
+        if self.upstreams.is_empty() {
+            let route = Route::default();
+            self.upstreams.push(Upstream {
+                name: route.name().into(),
+                kind: route.kind().into(),
+                pending: self.queue.pending,
+                postponed: self.queue.postponed,
+                drain: self.drain.clone(),
+                quota: self.quota.clone(),
+                batching: self.batching.clone(),
+            });
+        }
+        self
+    }
+
+    /// The account in `[api]`, if there is no other upstream, and so no need to name it.
+    pub fn sole_upstream(&self) -> Option<&Upstream> {
+        self.upstreams.first().filter(|it| self.upstreams.len() == 1 && it.route().is_default())
     }
 
     pub(super) fn take(
@@ -216,14 +180,19 @@ impl Status {
         let (config, free_bytes) = (engine.config.load(), engine.free_bytes());
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let dropped_lines = dropped_lines();
-        let Snapshot { now, tally, meta, mut lanes, .. } = engine.snapshot()?;
-        let (tally, lane) = (&tally, lanes.remove(bird::NAME).unwrap_or_default());
+        let snapshot = engine.snapshot()?;
+        let Snapshot { now, tally, .. } = &snapshot;
+        // A relay that is starting has connected none yet.
+        let is_running = snapshot.lanes.values().any(|lane| lane.is_connected);
+        let upstreams = Upstream::all(&snapshot, &config, is_running);
+        let api = upstreams.iter().find(|upstream| upstream.route().is_default()).cloned();
+        let api =
+            api.unwrap_or_else(|| Upstream::take(&Route::default(), &snapshot, &config, false));
         let oldest = engine.oldest_pending(1)?.first().map(|request| Oldest {
             id: request.message.to_string(),
             accepted: timestamp(request.message.accepted()),
             age_seconds: now.wall.saturating_sub(request.message.accepted()) / 1000,
         });
-        let (drained_in_seconds, batching) = outlook(&lane, tally, &config, now);
         let limits = &config.spool;
         Ok(Self {
             running: started.is_some(),
@@ -233,8 +202,8 @@ impl Status {
             reload_fault,
             restart_for,
             config_file: None,
-            drain: Drain { drained_in_seconds, ..drain(&lane, meta.paused, now.running) },
-            quota: policies(&lane, now.running),
+            drain: api.drain,
+            quota: api.quota,
             queue: Queue {
                 pending: tally.pending(),
                 waiting: tally.requests(Listed::Waiting),
@@ -244,10 +213,10 @@ impl Status {
                 failed: tally.requests(Listed::Failed),
                 parked: tally.requests(Listed::Parked),
                 quarantined: tally.requests(Listed::Quarantined),
-                postponed: tally.postponed,
+                postponed: upstreams.iter().map(|upstream| upstream.postponed).sum(),
                 oldest,
             },
-            batching,
+            batching: api.batching,
             spool: Spool {
                 path: path.display().to_string(),
                 messages: tally.load.messages,
@@ -267,6 +236,7 @@ impl Status {
             runaways: Vec::new(),
             quarantine: brakes::quarantined(tally),
             deferring: Vec::new(),
+            upstreams,
         })
     }
 }
@@ -275,80 +245,6 @@ fn dropped_lines() -> DroppedLines {
     let (stderr, stdout) = (streams::STDERR.dropped(), streams::STDOUT.dropped());
     let latest_seconds_ago = stderr.latest.max(stdout.latest).map(|at| at.elapsed().as_secs());
     DroppedLines { stderr: stderr.lines, stdout: stdout.lines, latest_seconds_ago }
-}
-
-fn whole_seconds(span: std::time::Duration) -> u64 {
-    span.as_secs() + u64::from(span.subsec_nanos() > 0)
-}
-
-fn drain(lane: &LaneSnapshot, by_operator: bool, now: Moment) -> Drain {
-    let paused = |cause, reason: &str, next_try: Option<Moment>| Drain {
-        paused: true,
-        cause: Some(cause),
-        reason: Some(reason.into()),
-        next_try_in_seconds: next_try.map(|at| whole_seconds(at.since(now))),
-        ..Drain::default()
-    };
-    if by_operator {
-        paused(Pause::Operator, "paused by the operator", None)
-    } else if let Some(trouble) = &lane.trouble {
-        let cause = if trouble.fault == Fault::Account { Pause::Account } else { Pause::Outage };
-        Drain {
-            paused_for_seconds: Some(now.since(trouble.since).as_secs()),
-            ..paused(cause, &trouble.reason, Some(trouble.next_probe))
-        }
-    } else if let Some(until) = lane.quota.ledger.paused(now) {
-        paused(Pause::Throttled, "Bird has asked for a pause", Some(until))
-    } else {
-        Drain::default()
-    }
-}
-
-fn policies(lane: &LaneSnapshot, now: Moment) -> Vec<Policy> {
-    let standings = lane.quota.ledger.standings(now).into_iter();
-    let policies = standings.map(|standing| Policy {
-        policy: standing.name,
-        limit: standing.limit,
-        window_seconds: standing.period.map(whole_seconds),
-        remaining: standing.remaining,
-        resets_in_seconds: standing.resets_in.map(whole_seconds),
-    });
-    policies.collect()
-}
-
-/// Seconds until the backlog is gone, and what batches would make of that.
-fn outlook(
-    lane: &LaneSnapshot,
-    tally: &Tally,
-    config: &Config,
-    now: Stamp,
-) -> (Option<u64>, Batching) {
-    let (own, enabled) = (tally.pending().saturating_sub(tally.postponed), config.api.batch);
-    // Relays take turns, so each peer sends as many as this one, or all that it has.
-    let backlog =
-        own + lane.peers.backlogs.iter().map(|it| own.min(it.sizes.iter().sum())).sum::<u64>();
-    let forecast = Forecast::new(
-        &lane.quota.ledger.standings(now.running),
-        config.api.quota_reserve,
-        tally.load.bytes / tally.load.messages.max(1),
-    );
-    let unavailable = lane.batches_unavailable.as_deref().filter(|_| enabled);
-    let seconds = |batching| forecast.as_ref().map(|forecast| forecast.seconds(backlog, batching));
-    let fills_batch = forecast.as_ref().is_some_and(|forecast| forecast.batches_for(own) > 0.0);
-    let in_use = enabled && unavailable.is_none() && fills_batch;
-    let as_it_is = seconds(in_use).or((own == 0).then_some(0));
-    let helps = |batched: &u64| {
-        forecast.as_ref().is_some_and(|forecast| forecast.is_worth_batches(own))
-            && as_it_is >= Some((2 * batched).max(batched + WORTH_SAVING))
-    };
-    let batching = Batching {
-        enabled,
-        unavailable: unavailable.map(Into::into),
-        in_use,
-        would_drain_in_seconds: seconds(true).filter(|batched| !enabled && helps(batched)),
-        limit_assumed: forecast.as_ref().is_none_or(|forecast| forecast.assumes_batches),
-    };
-    (as_it_is, batching)
 }
 
 fn cluster(view: ClusterView, now: Moment) -> Cluster {

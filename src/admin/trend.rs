@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::control::ControlService;
 use super::status::Status;
+use super::upstreams::tightest_policies;
 
 pub const SLOT_SECONDS: u64 = 5;
 pub const HOUR: u64 = 3600;
@@ -39,7 +40,7 @@ impl Trend {
         let slot = self.slot(status.uptime_seconds.unwrap_or(0));
         slot.backlog = slot.backlog.max(status.queue.pending);
         slot.paused |= status.drain.paused;
-        for (name, policy) in status.tightest_policies() {
+        for (name, policy) in tightest_policies(&status.quota) {
             let Some(limit) = policy.limit else { continue };
             let used = limit.saturating_sub(policy.remaining.unwrap_or(limit));
             let peak = slot.quota.entry(name.into()).or_default();

@@ -39,11 +39,15 @@ pub fn decide(
     let Matches { receipts, kept_as, refusals } = take_matches(queue, &mut message, &given.claims);
     let (is_all_known, size) = (message.recipients().all(Recipient::is_copy), message.size());
     let refusal = refusals.iter().min_by_key(|(_, why)| why.recipient_only);
-    let refusal = refusal.map(|(name, why)| (scheduler.lane(name).title().to_owned(), why.clone()));
+    // What one upstream has refused as a whole, another may have taken.
+    let dooms_all = refusal.is_some_and(|(route, why)| {
+        !why.recipient_only && message.payloads.iter().all(|payload| payload.upstream == *route)
+    });
+    let refusal = refusal.map(|(route, why)| (route.title(), why.clone()));
     let full = below_floor(limits, free_bytes, size)
         .or_else(|| over_limit(limits, queue.tally(), message.summary.principal(), size));
     let (mut verdict, is_next) = match (refusal.clone(), kept_as, full) {
-        (Some((title, why)), ..) if !why.recipient_only || (is_all_known && kept_as.is_none()) => {
+        (Some((title, why)), ..) if dooms_all || (is_all_known && kept_as.is_none()) => {
             (Verdict::Refused(title, why), false)
         }
         (_, Some(id), _) if is_all_known => (Verdict::Absorbed { id, remark: None }, false),
@@ -98,11 +102,11 @@ fn admit(
     let id = queue.keep(message, held.is_some(), |recipient| brakes.rule_for(recipient));
     remark = brakes.remark().or(remark);
     let mut is_next = brakes.remark().is_none();
-    for ((name, flow), room) in rooms {
-        let is_own = |it: &&Request| it.upstream == name && it.flow == flow && it.is_pending();
+    for ((route, flow), room) in rooms {
+        let is_own = |it: &&Request| it.upstream == route && it.flow == flow && it.is_pending();
         let own = Vec::from_iter(queue.requests_of(id.serial()).filter(is_own));
         if !own.is_empty() {
-            is_next &= scheduler.lane(&name).add(&own, room, given.withhold_until, now);
+            is_next &= scheduler.lane(&route).add(&own, room, given.withhold_until, now);
         }
     }
     match held {

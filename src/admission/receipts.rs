@@ -1,6 +1,6 @@
 //! Finds the recipients for whom a submission is the retry of a message that was kept already.
 
-use crate::mail::Refusal;
+use crate::mail::{Refusal, Route};
 use crate::queue::{Fate, NewMessage, Queue, QueueId, Receipt, ReceiptKey};
 
 const ASK_PEER: &str = "the relay that kept it has the reason";
@@ -25,8 +25,8 @@ pub struct Matches {
     pub receipts: Vec<(ReceiptKey, Receipt)>,
     /// A copy that is waiting or sent.
     pub kept_as: Option<QueueId>,
-    /// For each recipient whose copy was refused: the upstream's name, and why.
-    pub refusals: Vec<(String, Refusal)>,
+    /// For each recipient whose copy was refused: its upstream, and why.
+    pub refusals: Vec<(Route, Refusal)>,
 }
 
 /// Takes the recipients that have a receipt out of `message`. `claims` is empty without a cluster.

@@ -5,6 +5,7 @@ use super::decide::IN_TURN;
 use super::verdict::Verdict;
 use crate::config::OnExhausted::{self, Hold, Refuse};
 use crate::queue::{Ending, Queue, QueueId, Request};
+use crate::quota::Endpoint;
 use crate::scheduler::FirstResult::{self, Capped, Throttled};
 use crate::scheduler::Scheduler;
 
@@ -28,8 +29,12 @@ pub fn review(
     let Some((first, manifest)) = refused.or(own.first()).zip(queue.manifest(id.serial())) else {
         return accepted(narrowing);
     };
-    let lane = scheduler.lane(&first.upstream);
-    let (title, retry_after) = (lane.title(), lane.quota.ledger.hint(queue.now.running));
+    let (title, now) = (first.upstream.title(), queue.now.running);
+    let lanes =
+        || scheduler.lanes().filter(|lane| requests.iter().any(|it| it.upstream == lane.route));
+    let ledgers = lanes().map(|lane| &lane.quota.ledger);
+    let tightest = ledgers.min_by_key(|ledger| ledger.budget(Endpoint::Send, now));
+    let retry_after = tightest.map_or(1, |ledger| ledger.hint(now));
     let postponed = own.iter().filter(|it| it.postponed).find_map(|it| it.error.clone());
     let is_whole =
         requests.iter().map(Request::recipient_count).sum::<usize>() == manifest.recipients.len();
@@ -41,7 +46,7 @@ pub fn review(
     let is_refused =
         refused.sum::<usize>() == manifest.recipients.iter().filter(|it| !it.is_copy()).count();
     let verdict = match (first.refusal(), mode, results.last(), postponed) {
-        (Some(why), ..) if is_refused => Verdict::Refused(title.into(), why.clone()),
+        (Some(why), ..) if is_refused => Verdict::Refused(title, why.clone()),
         (Some(why), ..) => {
             accepted(Some(format!("{title} refused some of the recipients: {}", why.reason)))
         }
@@ -49,7 +54,7 @@ pub fn review(
         (_, Refuse, Some(Throttled), _) if is_unsent => Verdict::Deferred { retry_after },
         (_, Refuse, Some(Capped), Some(reason)) if is_unsent => Verdict::Stalled(reason),
         (.., postponed) => {
-            let later = postponed.or_else(|| lane.stalled(queue));
+            let later = postponed.or_else(|| lanes().find_map(|lane| lane.stalled(queue)));
             accepted(narrowing.or(later.map(|reason| format!("it will be sent later: {reason}"))))
         }
     };

@@ -64,7 +64,7 @@ impl ControlClient {
 
     /// For a request that is answered with the status, whose advice will name `global`'s file.
     pub fn status(&mut self, request: &ControlRequest, global: &Global) -> anyhow::Result<Status> {
-        Ok(Status { config_file: global.config.clone(), ..self.ask(request)? })
+        Ok(Status { config_file: global.config.clone(), ..self.ask(request)? }.with_upstreams())
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &ControlRequest) -> anyhow::Result<T> {

@@ -9,6 +9,7 @@ use super::target::SpoolChoice;
 use crate::admin::control::ControlRequest;
 use crate::admin::format::{counted, figure, span};
 use crate::admin::status::Status;
+use crate::admin::upstreams::Upstream;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,18 +39,19 @@ fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
     out.row("Relay", format_args!("{life}{sandbox}, version {}", status.version))?;
     out.row("Drain", status.activity())?;
 
-    let width = status.quota.iter().map(|each| each.policy.len()).max().unwrap_or(0);
-    let policies = status.quota.iter().map(|p| format!("{:width$}  {}", p.policy, p.standing()));
-    let unknown = status.quota.is_empty().then(|| "unknown until Bird names its limit".into());
-    rows(out, "Quota", policies.chain(unknown))?;
+    match status.sole_upstream() {
+        Some(sole) => rows(out, "Quota", quota(sole))?,
+        None => {
+            rows(out, "Upstreams", status.upstreams.iter().flat_map(|it| upstream(status, it)))?
+        }
+    }
 
     let counts = queue.by_state().into_iter().filter(|(_, count)| *count > 0);
     let counts: Vec<_> = counts.map(|(state, n)| format!("{} {state}", figure(n))).collect();
     out.row("Queue", if counts.is_empty() { "empty".into() } else { counts.join(", ") })?;
     if let Some(oldest) = &queue.oldest {
         out.row("Oldest", format_args!("{}, {}", span(oldest.age_seconds), oldest.id))?;
-        let how = if status.batching.in_use { ", with batches" } else { "" };
-        out.row("Drained", status.outlook() + how)?;
+        rows(out, "Drained", status.sole_upstream().map(|sole| drained(status, sole)))?;
     }
     rows(out, "Spool", [status.spool.path.clone(), status.spool.usage()])?;
     if let Some(cluster) = &status.cluster {
@@ -68,11 +70,36 @@ fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
         out.line(format_args!("! {}", concern.what))?;
         out.line(format_args!("  {}", concern.advice))?;
     }
-    if let Some(advice) = status.batching_advice() {
+    for advice in status.batching_advice() {
         out.line("")?;
         out.line(advice)?;
     }
     Ok(())
+}
+
+fn quota(upstream: &Upstream) -> Vec<String> {
+    let quota = &upstream.quota;
+    let width = quota.iter().map(|each| each.policy.len()).max().unwrap_or(0);
+    let policies = quota.iter().map(|p| format!("{:width$}  {}", p.policy, p.standing()));
+    let is_unknown = quota.is_empty() && !upstream.route().is_smtp();
+    policies.chain(is_unknown.then(|| "unknown until Bird names its limit".into())).collect()
+}
+
+fn drained(status: &Status, upstream: &Upstream) -> String {
+    status.outlook(upstream) + if upstream.batching.in_use { ", with batches" } else { "" }
+}
+
+/// One of several: a line for its state, and its quota below that.
+fn upstream(status: &Status, upstream: &Upstream) -> Vec<String> {
+    let Upstream { name, kind, pending, drain, .. } = upstream;
+    let mut state = format!("{name} ({kind}): {}", status.activity_of(drain.paused, *pending));
+    if *pending > 0 {
+        state += &format!(", {} waiting; drained {}", figure(*pending), drained(status, upstream));
+    }
+    [state]
+        .into_iter()
+        .chain(quota(upstream).iter().map(|line| format!("  quota {line}")))
+        .collect()
 }
 
 fn rows(out: &mut Out, label: &str, lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {

@@ -1,11 +1,13 @@
-//! Keeps this relay in step with the shared ledger: reports its readings, and fetches its tickets.
+//! Keeps this relay in step with each shared ledger: reports its readings, and fetches its tickets.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
+use futures_util::future::try_join_all;
 use tracing::warn;
 
+use super::accounts::SharedAccount;
 use super::ledger::{Member, POLL, Shared};
 use super::link::{LEASE_GONE, Link, Snapshot};
 use super::member::{Cluster, Visit};
@@ -13,9 +15,9 @@ use super::roster::{Entry, Roster};
 use super::view::{AbsentPeer, ClusterView};
 use crate::clock::Moment;
 use crate::engine::{Halted, SharedQuota};
+use crate::mail::Route;
 use crate::quota::{Demand, Ticket};
 use crate::scheduler::{LaneSnapshot, PeerLoad};
-use crate::upstream::bird;
 
 /// An idle relay renews its lease and its view of the peers this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -48,9 +50,14 @@ pub(super) fn decode(snapshot: &Snapshot, ahead: i64) -> anyhow::Result<Option<S
 }
 
 impl Cluster {
-    async fn read(&self, link: &Link, with_roster: bool) -> anyhow::Result<Reading> {
+    async fn read(
+        &self,
+        link: &Link,
+        account: &SharedAccount,
+        with_roster: bool,
+    ) -> anyhow::Result<Reading> {
         let asked = self.engine.clock.now().running;
-        let snapshot = link.read(with_roster).await?;
+        let snapshot = link.read(&account.key_start(), with_roster).await?;
         let now = self.engine.clock.now().running;
         let ahead = link.ahead(snapshot.time, asked, now);
         let shared = decode(&snapshot, ahead)?;
@@ -61,10 +68,11 @@ impl Cluster {
     /// What a new connection needs before it writes anything: that the ledger is one for this relay,
     /// and the time by Redis's clock.
     pub(super) async fn look_around(&self, link: &Link) -> anyhow::Result<()> {
-        let Reading { roster, now, .. } = self.read(link, true).await?;
-        roster.require_api(&self.api(), Some(self.instance), self.settings.lease, now)?;
+        let account = self.account(&Route::default());
+        let Reading { roster, now, .. } = self.read(link, &account, true).await?;
+        roster.require_api(&account.api, Some(self.instance), self.settings.lease, now)?;
         for _ in 1..CLOCK_READINGS {
-            self.read(link, false).await?;
+            self.read(link, &account, false).await?;
         }
         Ok(())
     }
@@ -74,28 +82,30 @@ impl Cluster {
     fn adopt(
         &self,
         view: &mut ClusterView,
+        route: &Route,
         shared: Shared,
         reported: usize,
         granted: Vec<Ticket>,
         now: Moment,
     ) -> Result<(), Halted> {
         let peers = shared.peers(self.instance, now);
-        let absent = self.roster.lock().absent(&peers, self.settings.lease, now);
-        for AbsentPeer { name, backlog, left, .. } in &absent {
-            if view.absent.iter().all(|peer| peer.name != *name) {
-                warn!(name, backlog, left, "a peer is gone with mail that only it can send");
-            }
-        }
         let others = peers.iter().filter(|peer| !peer.is_self);
         let load = PeerLoad {
             admitted: others.clone().map(|peer| peer.admitted).sum(),
             backlogs: others.map(|peer| peer.waiting).collect(),
         };
-        *view = ClusterView { fault: None, peers, absent };
-        self.engine.share_quota(
-            bird::NAME,
-            Some(SharedQuota { ledger: shared.ledger, reported, granted, peers: load }),
-        )
+        // Every relay is a member of this ledger, whether or not it has mail for the account.
+        if route.is_default() {
+            let absent = self.roster.lock().absent(&peers, self.settings.lease, now);
+            for AbsentPeer { name, backlog, left, .. } in &absent {
+                if view.absent.iter().all(|peer| peer.name != *name) {
+                    warn!(name, backlog, left, "a peer is gone with mail that only it can send");
+                }
+            }
+            *view = ClusterView { fault: None, peers, absent };
+        }
+        let shared = SharedQuota { ledger: shared.ledger, reported, granted, peers: load };
+        self.engine.share_quota(route, Some(shared))
     }
 
     /// The engine numbers the tickets of its own ledger from 0, so these start half way.
@@ -104,25 +114,32 @@ impl Cluster {
             | u64::from(self.tickets.fetch_add(1, Ordering::Relaxed) | 1 << 31)
     }
 
-    /// Brings what admission knows of the ledger and the peers up to date.
-    pub(super) async fn refresh(&self, link: &Link) -> anyhow::Result<()> {
-        let writes = self.writes.load(Ordering::Acquire);
-        let Reading { shared: Some(shared), now, .. } = self.read(link, false).await? else {
-            return Ok(());
-        };
+    /// Brings what admission knows of an account's ledger and the peers up to date.
+    pub(super) async fn refresh(&self, link: &Link, route: &Route) -> anyhow::Result<()> {
+        let writes = || self.writes.lock().get(route).copied();
+        let before = writes();
+        let Reading { shared, now, .. } = self.read(link, &self.account(route), false).await?;
         let mut view = self.view.lock();
         // After a write of its own, this relay has a later copy than this one.
-        if view.fault.is_none() && writes == self.writes.load(Ordering::Acquire) {
-            self.adopt(&mut view, shared, 0, Vec::new(), now)?;
+        let is_latest = view.fault.is_none() && before.is_some() && before == writes();
+        if let Some(shared) = shared.filter(|_| is_latest) {
+            self.adopt(&mut view, route, shared, 0, Vec::new(), now)?;
         }
         Ok(())
     }
 
-    fn roster_entry(&self, link: &Link, visit: Visit, backlog: u64, now: Moment) -> Entry {
+    fn roster_entry(
+        &self,
+        link: &Link,
+        api: &str,
+        visit: Visit,
+        backlog: u64,
+        now: Moment,
+    ) -> Entry {
         Entry {
             instance: self.instance,
             lease: link.lease_name(),
-            api: self.api(),
+            api: api.into(),
             backlog,
             seen: now,
             published: self.published_until(link, now),
@@ -134,18 +151,22 @@ impl Cluster {
     pub(super) async fn exchange(
         &self,
         link: &Link,
+        route: &Route,
         visit: Visit,
     ) -> anyhow::Result<(Demand, Moment)> {
         let began = self.engine.clock.now().running;
-        let mut lost = 0;
+        let (account, has_roster, mut lost) = (self.account(route), route.is_default(), 0);
         loop {
             let Reading { shared, version, mut roster, time, ahead, now } =
-                self.read(link, true).await?;
+                self.read(link, &account, has_roster).await?;
             let (LaneSnapshot { quota, unmet: demand, admitted, sizes, .. }, pending) =
-                self.engine.lane(bird::NAME)?;
-            let own = self.roster_entry(link, visit, pending, now);
-            roster.require_api(&own.api, Some(own.instance), self.settings.lease, now)?;
-            let entries = roster.update((&self.name, own), &self.roster.lock(), ahead);
+                self.engine.lane(route)?;
+            let mut entries = Vec::new();
+            if has_roster {
+                let own = self.roster_entry(link, &account.api, visit, pending, now);
+                roster.require_api(&own.api, Some(own.instance), self.settings.lease, now)?;
+                entries = roster.update((&self.name, own), &self.roster.lock(), ahead);
+            }
             let mut shared = match shared {
                 Some(mut shared) => {
                     if visit == Visit::First {
@@ -168,8 +189,10 @@ impl Cluster {
             let mut ids = std::iter::repeat_with(|| self.ticket_id());
             let grant = (visit != Visit::Last).then(|| shared.grant(me, demand, &mut ids, now));
             let value = shared.encode(time, ahead)?;
-            let swapped = link.swap(&version, &value, &entries, lost >= RACES).await?;
-            ensure!(swapped.lease_stood || visit != Visit::Usual, LEASE_GONE);
+            let swapped =
+                link.swap(&account.key_start(), &version, &value, &entries, lost >= RACES).await?;
+            let needs_lease = visit == Visit::Usual || (visit == Visit::First && !has_roster);
+            ensure!(swapped.lease_stood || !needs_lease, LEASE_GONE);
             if !swapped.written {
                 ensure!(
                     now.since(began) < CROWDED_OUT * link.timeout,
@@ -182,13 +205,41 @@ impl Cluster {
                 continue;
             }
             let Some(grant) = grant else { return Ok((Demand::default(), now)) };
-            *self.roster.lock() = roster;
+            if has_roster {
+                *self.roster.lock() = roster;
+            }
             let mut view = self.view.lock();
-            self.writes.fetch_add(1, Ordering::AcqRel);
-            self.adopt(&mut view, shared, quota.unreported().len(), grant.tickets, now)?;
+            *self.writes.lock().entry(route.clone()).or_default() += 1;
+            self.adopt(&mut view, route, shared, quota.unreported().len(), grant.tickets, now)?;
             let idle = HEARTBEAT.min(self.settings.lease / 3);
             let next = grant.ready.map_or(now + idle, |ready| ready.min(now + POLL));
             return Ok((grant.unmet, next));
+        }
+    }
+
+    /// Keeps the ledgers of the accounts beside `[api]`, whichever those are, until Redis fails.
+    pub(super) async fn keep_further_ledgers(&self, link: &Link) -> anyhow::Result<()> {
+        loop {
+            let accounts = self.accounts().split_off(1);
+            let keep = |route: Route| async move {
+                let first = self.exchange(link, &route, Visit::First).await?;
+                self.keep_ledger(link, route, first).await
+            };
+            let keeping = try_join_all(accounts.iter().map(|account| keep(account.route.clone())));
+            let reloaded = async {
+                while self.accounts()[1..] == accounts {
+                    tokio::time::sleep(POLL).await;
+                }
+            };
+            tokio::select! {
+                Err(fault) = keeping => return Err(fault),
+                () = reloaded => {}
+            }
+            for SharedAccount { route, .. } in &accounts {
+                let _view = self.view.lock();
+                self.writes.lock().remove(route);
+                self.engine.share_quota(route, None)?;
+            }
         }
     }
 
@@ -196,13 +247,16 @@ impl Cluster {
     pub(super) async fn keep_ledger(
         &self,
         link: &Link,
+        route: Route,
         mut last: (Demand, Moment),
     ) -> anyhow::Result<()> {
         let mut visited = self.engine.clock.now().running;
+        let mut changes = self.engine.watch_shared_quotas();
         loop {
+            changes.mark_unchanged();
             let (unmet, mut next) = last;
             let (LaneSnapshot { quota, unmet: demand, admitted, .. }, _) =
-                self.engine.lane(bird::NAME)?;
+                self.engine.lane(&route)?;
             // Also while every request slot is taken, when it asks for no tickets.
             if admitted > 0 {
                 next = next.min(visited + POLL);
@@ -214,10 +268,10 @@ impl Cluster {
                 || self.engine.clock.now().running >= next
                 || !quota.unreported().is_empty()
             {
-                last = self.exchange(link, Visit::Usual).await?;
+                last = self.exchange(link, &route, Visit::Usual).await?;
                 visited = self.engine.clock.now().running;
             } else {
-                let work = self.engine.shared_quota_changed();
+                let work = changes.changed();
                 let _ = tokio::time::timeout_at(self.engine.clock.instant(next), work).await;
             }
         }

@@ -136,8 +136,9 @@ impl Link {
         format!("{}:{name}", self.prefix)
     }
 
-    pub async fn read(&self, with_roster: bool) -> anyhow::Result<Snapshot> {
-        let mut read = READ.key(self.key("ledger"));
+    /// `account` is what the names of an account's keys start with.
+    pub async fn read(&self, account: &str, with_roster: bool) -> anyhow::Result<Snapshot> {
+        let mut read = READ.key(self.key(account) + "ledger");
         if with_roster {
             read.key(self.key("relays"));
         }
@@ -149,14 +150,15 @@ impl Link {
     /// A relay that `insists` and does not get to write takes a place in the line.
     pub async fn swap(
         &self,
+        account: &str,
         version: &str,
         value: &[u8],
         roster: &[(String, String)],
         insists: bool,
     ) -> anyhow::Result<Swapped> {
-        let mut swap = SWAP.key(self.key("ledger"));
+        let mut swap = SWAP.key(self.key(account) + "ledger");
         swap.key(self.key("lease:") + &self.lease_name());
-        swap.key(self.key("line")).key(self.key("relays"));
+        swap.key(self.key(account) + "line").key(self.key("relays"));
         swap.arg(version).arg(getrandom::u64()?).arg(value);
         swap.arg(millis(self.lease_life)).arg(insists).arg(millis(REMEMBERED)).arg(roster);
         let (written, lease_stood) = self.run(&swap).await?;
@@ -168,11 +170,11 @@ impl Link {
         // Redis has the script now, but not after its next restart.
         self.step(SWAP.load_async(&mut self.connection.clone())).await?;
         // Versions are numbers, so this matches none.
-        self.swap("check", &[], &[], false).await?;
+        self.swap("", "check", &[], &[], false).await?;
         self.prefix = self.key("check:") + &self.lease_name();
-        self.swap("check", &[], &[], true).await?;
+        self.swap("", "check", &[], &[], true).await?;
         let entered_and_deleted = ["{}", ""].map(|value| ("check".to_owned(), value.to_owned()));
-        self.swap("", &[], &entered_and_deleted, false).await.map(drop)
+        self.swap("", "", &[], &entered_and_deleted, false).await.map(drop)
     }
 }
 

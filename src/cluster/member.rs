@@ -1,5 +1,6 @@
 //! This relay as a member of the cluster: joins, goes on alone when Redis fails, and leaves.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
+use super::accounts::SharedAccount;
 use super::link::Link;
 use super::replies::{LONGEST_WAIT, Replies};
 use super::roster::{REMEMBERED, Roster};
@@ -20,9 +22,9 @@ use super::view::ClusterView;
 use crate::clock::Moment;
 use crate::config::{self, Config};
 use crate::engine::{Engine, Halted};
+use crate::mail::Route;
 use crate::queue::{Event, QueueId, Receipt, ReceiptKey};
 use crate::quota::Demand;
-use crate::upstream::bird::{self, Account};
 
 /// The least time between two attempts to connect.
 const RECONNECT: Duration = Duration::from_millis(500);
@@ -41,8 +43,8 @@ pub struct Cluster {
     pub(super) tickets: AtomicU32,
     /// Its lock is held while the engine's ledger is replaced.
     pub(super) view: Mutex<ClusterView>,
-    /// How often this relay has written the ledger.
-    pub(super) writes: AtomicU64,
+    /// How often this relay has written each ledger.
+    pub(super) writes: Mutex<BTreeMap<Route, u64>>,
     /// Rounds of publishing.
     pub(super) rounds_begun: AtomicU64,
     pub(super) rounds_ended: watch::Sender<u64>,
@@ -50,8 +52,8 @@ pub struct Cluster {
     pub(super) unpublished: Mutex<Vec<Update>>,
     /// As it was at the last exchange.
     pub(super) roster: Mutex<Roster>,
-    /// The origin of the API, and the configuration that it was found from.
-    pub(super) api: Mutex<(Arc<Config>, String)>,
+    /// With the configuration that they were found from.
+    accounts: Mutex<(Arc<Config>, Vec<SharedAccount>)>,
     pub(super) replies: Mutex<Replies>,
     /// Locked for writing while withheld copies are merged.
     pub(super) merging: RwLock<()>,
@@ -90,9 +92,9 @@ impl Cluster {
             }
         });
         let config = engine.config.load_full();
-        let api = api_origin(&config).unwrap_or_default();
+        let accounts = SharedAccount::all(&config);
         let cluster = Arc::new(Self {
-            instance: engine.lane(bird::NAME)?.0.quota.instance(),
+            instance: engine.lane(&Route::default())?.0.quota.instance(),
             tickets: AtomicU32::new(0),
             view: Mutex::default(),
             receipt_changes,
@@ -101,12 +103,12 @@ impl Cluster {
             name: settings.name.clone().unwrap_or_else(|| format!("{host}:{port}")),
             link: ArcSwapOption::empty(),
             news,
-            writes: AtomicU64::new(0),
+            writes: Mutex::default(),
             rounds_begun: AtomicU64::new(0),
             rounds_ended: watch::Sender::new(0),
             unpublished: Mutex::default(),
             roster: Mutex::default(),
-            api: Mutex::new((config, api)),
+            accounts: Mutex::new((config, accounts)),
             replies: Mutex::default(),
             merging: RwLock::new(()),
             leaving: CancellationToken::new(),
@@ -120,17 +122,20 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Where this relay sends, which a reload can change.
-    pub(super) fn api(&self) -> String {
+    /// `[api]` first. A reload can change them.
+    pub(super) fn accounts(&self) -> Vec<SharedAccount> {
         let config = self.engine.config.load_full();
-        let (found_from, origin) = &mut *self.api.lock();
+        let (found_from, accounts) = &mut *self.accounts.lock();
         if !Arc::ptr_eq(found_from, &config) {
-            if let Some(new) = api_origin(&config) {
-                *origin = new;
-            }
-            *found_from = config;
+            (*accounts, *found_from) = (SharedAccount::all(&config), config);
         }
-        origin.clone()
+        accounts.clone()
+    }
+
+    /// One that a reload has just removed has no API.
+    pub(super) fn account(&self, route: &Route) -> SharedAccount {
+        let found = self.accounts().into_iter().find(|account| account.route == *route);
+        found.unwrap_or_else(|| SharedAccount { route: route.clone(), api: String::new() })
     }
 
     async fn connect(&self) -> anyhow::Result<Session> {
@@ -141,7 +146,10 @@ impl Cluster {
         self.shelve_news();
         self.repeat_replies()?;
         self.tell(&link).await?;
-        let exchanged = self.exchange(&link, Visit::First).await?;
+        let exchanged = self.exchange(&link, &Route::default(), Visit::First).await?;
+        for account in &self.accounts()[1..] {
+            self.exchange(&link, &account.route, Visit::First).await?;
+        }
         self.link.store(Some(link.clone()));
         info!(name = self.name, "joined the cluster; the quota and receipts are shared");
         Ok((link, exchanged))
@@ -154,7 +162,8 @@ impl Cluster {
                 Ok((link, exchanged)) => {
                     let work = async {
                         tokio::try_join!(
-                            self.keep_ledger(&link, exchanged),
+                            self.keep_ledger(&link, Route::default(), exchanged),
+                            self.keep_further_ledgers(&link),
                             self.keep_receipts(&link),
                             self.check_withheld(&link)
                         )
@@ -188,7 +197,9 @@ impl Cluster {
         view.absent.retain(|peer| now.since(peer.seen) < REMEMBERED);
         (view.fault, view.peers) = (Some(reason), Vec::new());
         self.shelve_news();
-        self.engine.share_quota(bird::NAME, None)
+        let routes = Vec::from_iter(self.writes.lock().keys().cloned());
+        let accounts = self.accounts().into_iter().map(|account| account.route);
+        accounts.chain(routes).try_for_each(|route| self.engine.share_quota(&route, None))
     }
 
     pub fn view(&self) -> ClusterView {
@@ -202,11 +213,9 @@ impl Cluster {
         self.task.close();
         self.task.wait().await;
         if let Some(link) = self.link.load_full() {
-            let _ = self.exchange(&link, Visit::Last).await;
+            for account in self.accounts() {
+                let _ = self.exchange(&link, &account.route, Visit::Last).await;
+            }
         }
     }
-}
-
-pub(super) fn api_origin(config: &Config) -> Option<String> {
-    Some(Account::find(&config.api).ok()??.base_url.origin().ascii_serialization())
 }

@@ -1,8 +1,9 @@
-//! Lets several relays share one quota and one set of receipts, through Redis or Valkey.
+//! Lets several relays share their quotas and one set of receipts, through Redis or Valkey.
 //!
 //! Redis is never the only place that knows of a message. When it fails, the relay goes on with its
 //! own ledger and receipts, and joins again by itself.
 
+mod accounts;
 mod check;
 mod exchange;
 mod ledger;

@@ -1,7 +1,10 @@
 //! Shares receipts, so that a client that tries the next relay after a 452 sends nothing twice.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+
+use futures_util::future::join_all;
 
 use super::link::{LEASE_GONE, Link};
 use super::member::{Cluster, ReceiptChange};
@@ -11,6 +14,7 @@ use crate::admission::{Admission, Claim, Verdict};
 use crate::clock::{Moment, Stamp};
 use crate::config::OnExhausted;
 use crate::engine::Halted;
+use crate::mail::Route;
 use crate::queue::{Fate, Fingerprint, Known, NewMessage, Receipt, ReceiptKey};
 
 const REPUBLISHED_AT_ONCE: usize = 500;
@@ -47,6 +51,8 @@ fn claim((state, id, _): &Found) -> Claim {
 struct Submission {
     fingerprint: Fingerprint,
     began: Moment,
+    /// The Bird accounts that it is for.
+    accounts: BTreeSet<Route>,
     /// Each recipient's receipt key, and its receipt in this relay's spool.
     receipts: Vec<(ReceiptKey, Option<Receipt>)>,
     /// For each recipient, what Redis said. Empty if it said nothing.
@@ -75,7 +81,10 @@ impl Cluster {
         let began = under_way.began;
         let receipts =
             keys.iter().copied().zip(self.engine.receipts(&keys, fingerprint.date)?).collect();
-        let mut submission = Submission { fingerprint, began, receipts, found: Vec::new() };
+        let routes = message.payloads.iter().map(|payload| payload.upstream.clone());
+        let accounts = routes.filter(|route| !route.is_smtp()).collect();
+        let mut submission =
+            Submission { fingerprint, began, accounts, receipts, found: Vec::new() };
         // Before the claim, since a peer may publish and end the wait while that is under way.
         let mut withhold_until = self.replies.lock().outage_wait(began);
         let claim_name = fastrand::u64(..);
@@ -143,7 +152,8 @@ impl Cluster {
         let receipts = submission.receipts.iter();
         let own: Vec<_> = receipts.map(|(key, own)| (*key, own.as_ref().map(|r| r.id))).collect();
         let claiming = link.claim(claim, &own, submission.is_keyed(), submission.fingerprint.date);
-        let claimed = tokio::join!(claiming, self.refresh(link)).0.ok();
+        let refreshing = join_all(submission.accounts.iter().map(|it| self.refresh(link, it)));
+        let claimed = tokio::join!(claiming, refreshing).0.ok();
         match claimed {
             Some(Claimed::NoLease) => link.give_up(LEASE_GONE.into()),
             Some(_) => {}

@@ -53,6 +53,11 @@ fn load(path: &Path) -> anyhow::Result<Config> {
     let folder = absolute.parent().unwrap_or(&absolute);
     let listeners = config.listener.iter_mut();
     let files = listeners.flat_map(|l| [l.certificate.as_mut(), l.private_key.as_mut()]);
+    let upstreams = config.upstream.iter_mut();
+    let files = files.chain(
+        upstreams
+            .flat_map(|it| [it.key_file.as_mut(), it.ca_file.as_mut(), it.password_file.as_mut()]),
+    );
     let spool = source.has("spool.path").then_some(&mut config.spool.path);
     for named in files.chain([config.api.key_file.as_mut(), spool]).flatten() {
         *named = folder.join(&named);

@@ -6,9 +6,10 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 /// The parsers' words for what they expected, and ours.
-const REWORDINGS: [(&str, &str); 15] = [
+const REWORDINGS: [(&str, &str); 16] = [
     ("expected struct When", r#"expected a table, as in when = { user = "shop" }"#),
     ("expected struct Limit", LIMIT),
+    ("expected struct Rate", r#"expected a table, as in rate = { messages = 30, every = "1m" }"#),
     ("expected a nonzero", "expected a whole number, at least 1 and without quotes"),
     ("expected a map", r#"expected names with their values, as in { name = "value" }"#),
     ("expected a duration", r#"expected a time in quotes, such as "30s", "15m" or "5d""#),

@@ -1,6 +1,7 @@
 //! The configuration file: its keys, their defaults, and the mistakes that can be made in it.
 
 mod file;
+mod findings;
 mod limits;
 mod listener;
 mod mistake;
@@ -10,6 +11,8 @@ mod rule_mistakes;
 mod rules;
 mod secret;
 mod tables;
+mod upstream;
+mod upstream_mistakes;
 mod validate;
 
 pub use self::file::SYSTEM_FILE;
@@ -18,5 +21,6 @@ pub use self::listener::{Auth, Listener, Tls, User};
 pub use self::root::Config;
 pub use self::secret::Secret;
 pub use self::tables::{Api, Cluster, Http, Log, LogFormat, LogLevel, Notices, Spool};
-pub use self::validate::check_base_url;
+pub use self::upstream::{HostTls, SmtpHost, Upstream, leads_to};
+pub use self::upstream_mistakes::check_base_url;
 pub use crate::rules::OnExhausted;

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use super::limits::Limits;
 use super::listener::{Listener, User};
 use super::tables::{Api, Cluster, Http, Log, Notices, Spool};
+use super::upstream::{SmtpHost, Upstream};
 use crate::convert::MailRules;
-use crate::rules::{RuleSet, SendOptions};
+use crate::mail::Route;
+use crate::rules::{RuleSet, SendOptions, When};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +30,33 @@ pub struct Config {
     pub listener: Vec<Listener>,
     pub user: Vec<User>,
     pub rule: RuleSet,
+    pub upstream: Vec<Upstream>,
+}
+
+impl Config {
+    /// Those of `[api]` and of each `[[upstream]]`.
+    pub fn routes(&self) -> impl Iterator<Item = Route> {
+        [Route::default()].into_iter().chain(self.upstream.iter().map(Upstream::route))
+    }
+
+    /// `[api]`, and then the further Bird accounts.
+    pub fn accounts(&self) -> impl Iterator<Item = Api> {
+        [self.api.clone()].into_iter().chain(self.upstream.iter().filter_map(Upstream::api))
+    }
+
+    pub fn smtp_hosts(&self) -> impl Iterator<Item = SmtpHost> {
+        self.upstream.iter().filter_map(Upstream::smtp_host)
+    }
+
+    /// Whether any mail can go to the account in `[api]`. If none can, that needs no key.
+    pub fn uses_api(&self) -> bool {
+        let routing =
+            self.rule.iter().rev().filter_map(|it| Some((it.upstream.as_ref()?, &it.when)));
+        let mut decisive = routing
+            .filter(|(name, when)| *name == Route::DEFAULT_NAME || **when == When::default());
+        self.notices.is_some()
+            || decisive.next().is_none_or(|(name, _)| name == Route::DEFAULT_NAME)
+    }
 }
 
 impl Default for Config {
@@ -46,6 +75,7 @@ impl Default for Config {
             listener: vec![Listener::default()],
             user: Vec::new(),
             rule: RuleSet::default(),
+            upstream: Vec::new(),
         }
     }
 }

@@ -51,6 +51,7 @@ impl Config {
         let charset = listener.and_then(|listener| listener.charset.as_ref());
         Rules {
             mail: &self.mail,
+            routes: self.routes().collect(),
             charset: charset.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes())),
             set: self.rule.for_origin(origin).after(short_forms),
         }

@@ -9,12 +9,16 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::secret::Secret;
+use crate::mail::Route;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Api {
+    /// An `[[upstream]]` of the kind `bird` has these keys too.
+    #[serde(skip)]
+    pub route: Route,
     pub base_url: Option<String>,
     pub key_file: Option<PathBuf>,
     pub batch: bool,
@@ -32,6 +36,7 @@ pub struct Api {
 impl Default for Api {
     fn default() -> Self {
         Self {
+            route: Route::default(),
             base_url: None,
             key_file: None,
             batch: false,

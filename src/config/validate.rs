@@ -1,17 +1,14 @@
 //! Finds the mistakes that types cannot: values out of range, at odds with each other, or unsafe.
 
 use std::collections::HashSet;
-use std::fmt::Display;
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
-use std::path::Path;
 use std::time::Duration;
 
 use argon2::{Algorithm, Params, PasswordHash, Version};
 use ipnet::IpNet;
 use redis::IntoConnectionInfo;
-use url::{Host, Url};
 
+use super::findings::{Findings, MILLISECOND, NOT_A_WORD, TIMEOUT, is_word};
 use super::limits::Limits;
 use super::listener::{Listener, Tls, User};
 use super::mistake::Mistake;
@@ -20,9 +17,6 @@ use super::tables::DAY;
 use crate::mail::address::is_address;
 use crate::rules::pattern::check_address_pattern;
 
-const MILLISECOND: Duration = Duration::from_millis(1);
-/// Bounds that keep sums of times and instants from overflowing.
-const TIMEOUT: RangeInclusive<Duration> = MILLISECOND..=DAY;
 const TEN_YEARS: Duration = Duration::from_secs(3650 * DAY.as_secs());
 /// In KiB. Each login that is being checked takes this much.
 const MAX_HASH_MEMORY: u32 = 256 * 1024;
@@ -31,53 +25,10 @@ const MAX_HASH_MEMORY: u32 = 256 * 1024;
 /// be the secret itself.
 const SECRET_SOURCES: [&str; 5] = ["env:", "file:", "/etc/", "/run/", "/var/"];
 
-#[derive(Default)]
-struct Findings(Vec<Mistake>);
-
-impl Findings {
-    fn add(&mut self, key: impl Display, cause: impl Display) {
-        self.0.push(Mistake { key: key.to_string(), cause: cause.to_string() });
-    }
-
-    fn require(&mut self, condition: bool, key: impl Display, cause: impl Display) {
-        if !condition {
-            self.add(key, cause);
-        }
-    }
-
-    /// Takes a complaint about a key within `table`.
-    fn within(&mut self, table: &str, checked: Result<(), (String, String)>) {
-        if let Err((key, cause)) = checked {
-            self.add(format_args!("{table}.{key}"), cause);
-        }
-    }
-
-    fn path(&mut self, key: impl Display, path: Option<&Path>) {
-        let is_under_home = path.is_some_and(|path| path.starts_with("~"));
-        self.require(!is_under_home, key, "`~` is not expanded; write the whole path");
-    }
-
-    fn positive(&mut self, key: &str, value: u64) {
-        self.require(value > 0, key, "must be more than 0");
-    }
-
-    fn number(&mut self, key: &str, value: u64, max: u64) {
-        self.require((1..=max).contains(&value), key, format_args!("must be from 1 to {max}"));
-    }
-
-    fn time(&mut self, key: &str, value: Duration, range: RangeInclusive<Duration>) {
-        let (min, max) = (humantime::format_duration(*range.start()), range.end().as_secs());
-        let max = match max / DAY.as_secs() {
-            0 => format!("{}m", max / 60),
-            days => format!("{days}d"),
-        };
-        self.require(range.contains(&value), key, format_args!("must be from {min} to {max}"));
-    }
-}
-
 pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
     let mut found = Findings::default();
-    api_and_spool(config, &mut found);
+    super::upstream_mistakes::check(config, &mut found);
+    spool(config, &mut found);
     services(config, &mut found);
     limits(&config.limits, &mut found);
     found.within("send", config.send.validate());
@@ -109,47 +60,7 @@ pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
     found.0
 }
 
-/// Whether the API key may be sent to `text`. The cause does not quote it.
-pub fn check_base_url(text: &str) -> Result<(), &'static str> {
-    const EXPECTED: &str = r#"expected a URL such as "https://us1.platform.bird.com""#;
-    let url = Url::parse(text).map_err(|_| EXPECTED)?;
-    let on_loopback = match url.host().ok_or(EXPECTED)? {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    };
-    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
-        return Err("the URL may not have a login or a query");
-    }
-    if url.path().trim_end_matches('/').ends_with("/v1") || url.path().contains("/v1/email") {
-        return Err("the relay adds /v1 and the endpoint itself; end the URL before them");
-    }
-    match url.scheme() {
-        "https" => Ok(()),
-        "http" if on_loopback => Ok(()),
-        "http" => {
-            Err("plain http would expose the key and the mail; use https, except on loopback")
-        }
-        _ => Err(EXPECTED),
-    }
-}
-
-fn api_and_spool(Config { api, spool, .. }: &Config, found: &mut Findings) {
-    if let Some(Err(cause)) = api.base_url.as_deref().map(check_base_url) {
-        found.add("api.base_url", cause);
-    }
-    let name = api.key_file.as_ref().and_then(|path| path.to_str()).unwrap_or_default();
-    found.require(
-        !(name.starts_with("bk_") || name.starts_with("bm_")) || name.contains(['/', '.']),
-        "api.key_file",
-        "this looks like the key itself; put it in a file and name that, or set BIRD_API_KEY",
-    );
-    found.path("api.key_file", api.key_file.as_deref());
-    found.number("api.concurrency", api.concurrency as u64, 4096);
-    found.time("api.timeout", api.timeout, TIMEOUT);
-    // A client waits ten minutes for the reply to its message.
-    found.time("api.verdict_wait", api.verdict_wait, Duration::ZERO..=Duration::from_secs(300));
-
+fn spool(Config { spool, .. }: &Config, found: &mut Findings) {
     found.require(!spool.path.as_os_str().is_empty(), "spool.path", "must not be empty");
     found.path("spool.path", Some(&spool.path));
     found.positive("spool.max_bytes", spool.max_bytes.as_u64());
@@ -285,12 +196,6 @@ fn hash_parameters(text: &str) -> Option<Params> {
     Algorithm::try_from(hash.algorithm.as_str()).ok()?;
     hash.version.map(Version::try_from).transpose().ok()?;
     Params::try_from(&hash).ok()
-}
-
-const NOT_A_WORD: &str = "must be printable ASCII with no spaces, and not empty";
-
-fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 /// Wider than the widest private network, 10.0.0.0/8 or fc00::/7.

@@ -58,7 +58,7 @@ impl Digest {
     }
 }
 
-pub fn of(envelope: &Envelope, header: &Header, layout: &Layout) -> [u8; 32] {
+fn of_header(envelope: &Envelope, header: &Header) -> Digest {
     let mut digest = Digest(blake3::Hasher::new());
     digest.put(b'v', VERSION);
     for (tag, name) in [(b'f', "From"), (b'r', "Reply-To"), (b's', "Subject")] {
@@ -69,6 +69,18 @@ pub fn of(envelope: &Envelope, header: &Header, layout: &Layout) -> [u8; 32] {
     if header.token("From").is_none() {
         digest.put(b'f', envelope.mail_from.as_bytes());
     }
+    digest
+}
+
+/// For a message whose parts cannot be read, and whose `body` goes to an SMTP host as it is.
+pub fn of_raw(envelope: &Envelope, header: &Header, body: &[u8]) -> [u8; 32] {
+    let mut digest = of_header(envelope, header);
+    digest.put(b'w', body);
+    digest.0.finalize().into()
+}
+
+pub fn of(envelope: &Envelope, header: &Header, layout: &Layout) -> [u8; 32] {
+    let mut digest = of_header(envelope, header);
     // A link counts as the file that it points at: clients make up new ids each time they send.
     let targets = Targets::of(&layout.files);
     for text in &layout.texts {

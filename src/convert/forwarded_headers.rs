@@ -77,8 +77,7 @@ pub fn select(
     removed: &[String],
     changes: &mut Changes,
 ) -> Vec<(String, String)> {
-    let blind = recipients.iter().filter(|r| r.field == Field::Bcc && recipients.len() > 1);
-    let blind: HashSet<String> = blind.map(|r| r.mailbox.email.to_lowercase()).collect();
+    let blind = blind_addresses(recipients);
     let mut dropped = Dropped::default();
     let mut candidates = Vec::new();
     for field in header.fields.iter().filter(|field| !is_converted(field.name)) {
@@ -130,7 +129,7 @@ fn fits(value: &str) -> bool {
     value.chars().count() <= MAX_VALUE_CHARS
 }
 
-fn names_any(value: &str, addresses: &HashSet<String>) -> bool {
+pub fn names_any(value: &str, addresses: &HashSet<String>) -> bool {
     let names_one = |word: &str| {
         let word = word.trim_matches(['\'', '.']).to_lowercase();
         // As in cron's `<MAILTO=address>`.
@@ -138,6 +137,12 @@ fn names_any(value: &str, addresses: &HashSet<String>) -> bool {
         addresses.contains(&word) || assigned.is_some_and(|address| addresses.contains(address))
     };
     !addresses.is_empty() && value.split(|c| " ,;:<>()[]\"".contains(c)).any(names_one)
+}
+
+/// Those that must be kept from the other recipients, in lower case.
+pub fn blind_addresses(recipients: &[Recipient]) -> HashSet<String> {
+    let blind = recipients.iter().filter(|r| r.field == Field::Bcc && recipients.len() > 1);
+    blind.map(|r| r.mailbox.email.to_lowercase()).collect()
 }
 
 /// Threading needs the root and the nearest ancestors (RFC 5537, 3.4.4).

@@ -32,7 +32,8 @@ pub fn split_message(data: &[u8]) -> Result<SplitMessage<'_>, Rejection> {
 /// The message with base64 in place of each file that was put in as raw bytes, which a change of
 /// line ends would damage. A message that cannot be parsed is left for the relay to refuse.
 pub fn with_raw_files_encoded(data: &[u8]) -> Cow<'_, [u8]> {
-    let Ok(root) = mime::parse(data, &mut Changes::default()) else { return data.into() };
+    let root = mime::top(data).and_then(|_| mime::parse(data, &mut Changes::default()));
+    let Ok(root) = root else { return data.into() };
     let mut edits = Vec::new();
     encode_raw_files(&root, data, &mut edits);
     if edits.is_empty() {

@@ -15,13 +15,19 @@ use super::unlabelled::Unlabelled;
 const MAX_DEPTH: usize = 50;
 const MAX_PARTS: usize = 1_000;
 
+/// For a message that has passed [`top`].
 pub fn parse<'a>(data: &'a [u8], changes: &mut Changes) -> Result<Part<'a>, Rejection> {
-    super::size::check_submitted(data.len())?;
     let mut parser = Parser { header_room: MAX_HEADER_BYTES, parts: 0, changes };
-    let root = parser.part(without_file_marks(data)?, Position::default())?;
-    root.header.check_hides_bcc(root.body)?;
-    super::address::check_address_count(&root.header)?;
-    Ok(root)
+    parser.part(without_file_marks(data)?, Position::default())
+}
+
+/// The message's own header and its body. Fails if no upstream could be given it.
+pub fn top(data: &[u8]) -> Result<(Header<'_>, &[u8]), Rejection> {
+    super::size::check_submitted(data.len())?;
+    let (header, body) = Header::split(without_file_marks(data)?, &mut { MAX_HEADER_BYTES })?;
+    header.check_hides_bcc(body)?;
+    super::address::check_address_count(&header)?;
+    Ok((header, body))
 }
 
 /// The message without what a file may have in front of it: a byte order mark, or mbox's line.

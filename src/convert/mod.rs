@@ -1,5 +1,5 @@
-//! Turns an envelope and its MIME message into what Bird takes, or refuses it with the cause.
-//! Does no I/O.
+//! Turns an envelope and its MIME message into what its upstreams take, or refuses it with the
+//! cause. Does no I/O.
 //!
 //! [`convert`] takes these steps, each in the file of that name:
 //!
@@ -9,6 +9,8 @@
 //! 3. `layout` decides which parts are bodies and which are files.
 //! 4. `digest` hashes what a reader would see, so that a client's retry can be recognised.
 //! 5. `body` makes one text, one HTML and the attachments, and `size` checks that they fit.
+//! 6. If Bird cannot carry that, `versions` is asked again, for the rules about such mail.
+//! 7. `original` edits the header of what goes to an SMTP host.
 
 mod address;
 mod attachment;
@@ -25,6 +27,7 @@ mod links;
 mod local;
 mod locations;
 mod mime;
+mod original;
 mod parameters;
 mod part;
 mod recipients;
@@ -47,6 +50,8 @@ pub use self::forwarded_headers::{MAX_HEADERS, MAX_VALUE_CHARS, is_converted};
 use self::header::Header;
 use self::layout::Layout;
 pub use self::local::{SplitMessage, split_message, with_raw_files_encoded};
+pub use self::original::{Original, decoded_headers, envelope_sender, with_sender};
+use self::part::Part;
 pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, accept_recipient, resolve_recipient};
 pub use self::rejection::Rejection;
 pub use self::rules::{MailRules, Rules, SenderRule};
@@ -63,14 +68,20 @@ pub use crate::rules::{Category, SendOptions, SignedMail};
 const MAX_SUBJECT_CHARS: usize = 998;
 /// A message that has passed more servers than this is going in circles (RFC 5321, 6.3).
 const MAX_RECEIVED: usize = 50;
+const WAY_OUT: &str = "; a rule with when.unconvertible can send it through an SMTP host";
 
-/// A message in the form that Bird takes, and what is needed to recognise a retry of it.
+/// A message in the forms that its upstreams take, and what is needed to recognise a retry of it.
 #[derive(Clone, Debug)]
 pub struct Converted {
-    /// At least one. Together they have the envelope's recipients, resolved, each once.
+    /// For Bird. With the `originals` they have the envelope's recipients, resolved, each once.
     pub versions: Vec<Version>,
-    /// That of the first version. [`Version::apply_to`] makes it that of another.
+    /// That of the first version. [`Version::apply_to`] makes it that of another. With no version
+    /// it has only the subject.
     pub content: Content,
+    /// For SMTP hosts.
+    pub originals: Vec<Original>,
+    /// It is sound, and Bird cannot carry it.
+    pub is_unconvertible: bool,
     pub rulings: Rulings,
     /// The From as it was submitted.
     pub submitted_from: String,
@@ -87,14 +98,16 @@ pub struct Converted {
 
 pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Converted, Rejection> {
     let mut changes = Changes::default();
-    let root = mime::parse(data, &mut changes)?;
-    let header = &root.header;
+    let (header, body) = mime::top(data)?;
+    let header = &header;
+    // An SMTP host may be given a message whose parts cannot be read.
+    let root = mime::parse(data, &mut changes);
     if header.all("Received").count() > MAX_RECEIVED {
         let reason = format!("a mail loop: the message has over {MAX_RECEIVED} Received headers");
         return Err(Rejection { code: 554, status: "5.4.6", reason });
     }
-    let unlabelled =
-        Unlabelled::new(root.first_leaf().content_type.token("charset"), rules.charset);
+    let label = root.as_ref().ok().and_then(|root| root.first_leaf().content_type.token("charset"));
+    let unlabelled = Unlabelled::new(label, rules.charset);
 
     let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;
     let author = sender::author(header, unlabelled, &mut changes);
@@ -106,38 +119,85 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         claims: Claims { from, mail_from: &envelope.mail_from },
         recipients: &recipients,
     };
-    let (versions, rulings) = versions::divide(&message, rules, &mut changes)?;
-    let subject = subject(header, unlabelled, &mut changes);
-
-    let layout = Layout::of(&root, unlabelled, rulings.signed(), &mut changes)?;
-    let digest = digest::of(envelope, header, &layout);
-    let body = body::compose(layout, &mut changes)?;
-    let mut content = Content {
-        subject,
-        text: body.text,
-        html: body.html,
-        attachments: body.attachments,
-        ..Content::default()
+    let draft = |is_unconvertible| {
+        let mut changes = changes.clone();
+        let plan = versions::plan(&message, rules, is_unconvertible, &mut changes)?;
+        Ok::<_, Rejection>(Draft::new(envelope, &message, root.as_ref(), plan, changes))
     };
-    versions[0].apply_to(&mut content);
-    size::check_converted(&content)?;
+    let mut chosen = draft(false)?;
+    let is_unconvertible = root.is_ok() && chosen.body.as_ref().is_err_and(|it| !it.is_of_damage());
+    if is_unconvertible && rules.set.iter().any(|rule| rule.when.unconvertible.is_some()) {
+        chosen = draft(true)?;
+    }
+
+    let Draft { plan, versions, subject, digest, body: content, mut changes } = chosen;
+    let content = match content {
+        _ if !plan.goes_to_bird() => Content::default(),
+        Err(Rejection { code, status, reason }) if is_unconvertible => {
+            return Err(Rejection { code, status, reason: reason + WAY_OUT });
+        }
+        content => content?,
+    };
+    let mut originals = Vec::new();
+    if plan.goes_by_smtp() {
+        let bytes = original::with_smtp_lines(data, root.as_ref().ok(), &mut changes);
+        originals = plan.originals(&message, &bytes, &mut changes);
+    }
     Ok(Converted {
         versions,
-        content,
-        rulings,
+        content: Content { subject, ..content },
+        originals,
+        is_unconvertible,
+        changes: changes.into_list(plan.goes_to_bird()),
+        rulings: plan.rulings,
         submitted_from: from.clone(),
         message_id: header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned()),
         identity: digest::identity(header),
         date: digest::date(header),
-        digest,
-        changes: changes.0,
+        digest: digest.unwrap_or_else(|| digest::of_raw(envelope, header, body)),
     })
+}
+
+/// What Bird would get under one plan.
+struct Draft {
+    plan: versions::Plan,
+    versions: Vec<Version>,
+    subject: String,
+    /// `None` if the parts cannot be read.
+    digest: Option<[u8; 32]>,
+    /// All of the content but its subject.
+    body: Result<Content, Rejection>,
+    changes: Changes,
+}
+
+impl Draft {
+    fn new(
+        envelope: &Envelope,
+        message: &versions::Message,
+        root: Result<&Part, &Rejection>,
+        plan: versions::Plan,
+        mut changes: Changes,
+    ) -> Self {
+        let versions::Message { header, unlabelled, .. } = *message;
+        let versions = plan.versions(message, &mut changes);
+        let subject = subject(header, unlabelled, &mut changes);
+        let root = root.map_err(Rejection::clone);
+        let layout = root.and_then(|root| Layout::of(root, unlabelled, plan.signed, &mut changes));
+        let digest = layout.as_ref().ok().map(|layout| digest::of(envelope, header, layout));
+        let body = layout.and_then(|layout| {
+            let body::Body { text, html, attachments } = body::compose(layout, &mut changes)?;
+            let mut content = Content { text, html, attachments, ..Content::default() };
+            versions.first().inspect(|first| first.apply_to(&mut content));
+            size::check_converted(&content).map(|()| content)
+        });
+        Self { plan, versions, subject, digest, body, changes }
+    }
 }
 
 /// The envelope that a message implies, as `sendmail -t` reads it: From, and To, Cc and Bcc.
 pub fn implied_envelope(data: &[u8]) -> Result<Envelope, Rejection> {
-    let root = mime::parse(data, &mut Changes::default())?;
-    let named = |field| address::mailboxes(&root.header, field, Unlabelled::default());
+    let (header, _) = mime::top(data)?;
+    let named = |field| address::mailboxes(&header, field, Unlabelled::default());
     let recipients = ["To", "Cc", "Bcc"].into_iter().flat_map(named);
     Ok(Envelope {
         mail_from: named("From").into_iter().next().map(|from| from.email).unwrap_or_default(),

@@ -175,10 +175,14 @@ pub fn sort(
         let resolved = resolve_recipient(rcpt, mail)?;
         match &resolved[..] {
             [same] if same == rcpt => {}
-            [one] => changes.note(format!("the recipient {} is {}", quoted(rcpt), quoted(one))),
-            all => {
-                changes.note(format!("the recipient {} is {} addresses", quoted(rcpt), all.len()))
+            [one] => {
+                changes.note_for_all(format!("the recipient {} is {}", quoted(rcpt), quoted(one)))
             }
+            all => changes.note_for_all(format!(
+                "the recipient {} is {} addresses",
+                quoted(rcpt),
+                all.len()
+            )),
         }
         let inherited = listings.get(&listed_as(rcpt, mail));
         used.extend(inherited.map(|listing| listing.position));

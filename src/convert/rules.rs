@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::mail::Route;
 use crate::rules::{RuleSet, SignedMail};
 
 /// Replaces a sender that Bird would refuse.
@@ -41,4 +42,15 @@ pub struct Rules<'a> {
     pub charset: Option<&'static encoding_rs::Encoding>,
     /// The rules for its user, listener and client, with those that other keys are short for.
     pub set: RuleSet,
+    /// Those of all upstreams.
+    pub routes: Vec<Route>,
+}
+
+impl Rules<'_> {
+    /// The way that the `matched` rules choose.
+    pub(super) fn route(&self, matched: &RuleSet) -> Route {
+        let name = matched.last(|rule| rule.upstream.as_deref()).unwrap_or(Route::DEFAULT_NAME);
+        let route = self.routes.iter().find(|route| route.name() == name);
+        route.cloned().expect("the configuration has every upstream that a rule names")
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::address;
 use super::changes::Changes;
 use super::header::Header;
@@ -23,7 +25,7 @@ pub struct Claims<'a> {
 }
 
 /// The sender that the rules give.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Choice {
     /// With a name only if the config gives one.
     pub from: Mailbox,
@@ -74,9 +76,13 @@ pub fn mailboxes(
 ) -> (Mailbox, Vec<Mailbox>) {
     let Choice { from, replaced } = choice;
     match author {
-        None => changes.note(format!("there is no From: it is {}", quoted(&from.email))),
+        None => changes.note_for_all(format!("there is no From: it is {}", quoted(&from.email))),
         Some(Mailbox { email, .. }) if *email != from.email => {
-            changes.note(format!("the sender {} is {}", quoted(email), quoted(&from.email)));
+            changes.note_for_all(format!(
+                "the sender {} is {}",
+                quoted(email),
+                quoted(&from.email)
+            ));
         }
         Some(_) => {}
     }
@@ -87,7 +93,7 @@ pub fn mailboxes(
     });
     let mut reply_to = reply_to(header, unlabelled, changes);
     if let Some(replaced) = replaced.filter(|_| reply_to.is_empty()) {
-        changes.note(format!("replies go to the original sender {}", quoted(&replaced)));
+        changes.note_for_all(format!("replies go to the original sender {}", quoted(&replaced)));
         reply_to.push(address::named(replaced, name, changes));
     }
     (address::named(from.email, from.name.as_deref().or(name), changes), reply_to)

@@ -6,21 +6,23 @@ use super::changes::Changes;
 use super::content::{Content, Tag};
 use super::header::{Header, is_listed};
 use super::line::quoted;
+use super::original::{self, HeaderEdits, Original};
 use super::recipients::forbidden;
 use super::rejection::Rejection;
 use super::rules::Rules;
 use super::sender::{self, Choice, Claims};
 use super::unlabelled::Unlabelled;
 use super::{address, forwarded_headers};
-use crate::mail::{Field, Mailbox, Priority, Recipient, Role};
-use crate::rules::{Category, Fate, MAX_TAGS, RuleSet, Ruling, Rulings, SendOptions};
+use crate::mail::{Field, Mailbox, Priority, Recipient, Role, Route};
+use crate::rules::{Category, Fate, MAX_TAGS, RuleSet, Ruling, Rulings, SendOptions, SignedMail};
 
 /// Each version is a whole copy of the message, in memory and in the spool.
 const MAX_VERSIONS: usize = 8;
 
-/// The message as some of its recipients get it.
+/// The message as some of its recipients get it through one Bird account.
 #[derive(Clone, Debug)]
 pub struct Version {
+    pub route: Route,
     pub recipients: Vec<Recipient>,
     /// At most 25, the important ones first.
     pub headers: Vec<(String, String)>,
@@ -54,27 +56,54 @@ pub struct Message<'a> {
 }
 
 /// All that the rules decide about a version. Recipients for whom it is equal travel together.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Treatment {
+    route: Route,
     sender: Choice,
+    /// For an SMTP host: the envelope's sender, and whether the From header stays as it is.
+    mail_from: String,
+    keeps_from: bool,
     send: SendOptions,
     removed_headers: Vec<String>,
     priority: Priority,
 }
 
-pub fn divide(
+/// What the rules decide about a message.
+pub struct Plan {
+    treatments: Vec<(Treatment, Vec<Recipient>)>,
+    pub rulings: Rulings,
+    /// A signature is stripped only if that is allowed for every recipient at Bird.
+    pub signed: SignedMail,
+}
+
+pub fn plan(
     message: &Message,
     rules: &Rules,
+    is_unconvertible: bool,
     changes: &mut Changes,
-) -> Result<(Vec<Version>, Rulings), Rejection> {
+) -> Result<Plan, Rejection> {
     let Message { header, unlabelled, claims, recipients, .. } = *message;
-    let set = rules
-        .set
-        .for_header(|name| header.all(name).map(|raw| unlabelled.field(raw)).collect(), &[]);
-    let is_marked_bulk = is_marked_bulk(header);
+    let decoded = |name: &str| header.all(name).map(|raw| unlabelled.field(raw)).collect();
+    let set = rules.set.for_content(is_unconvertible).for_header(decoded, &[]);
+    // A copy or a stand-in goes the way that mail to its own address would.
+    let route_to = |to: &str| rules.route(&claims.choose(&set.for_recipient(to), rules.mail).1);
     let mut treatments: Vec<(Treatment, Vec<Recipient>)> = Vec::new();
-    // For each ruling: the rules that cover its recipients, and the index of its treatment.
-    let mut rulings: Vec<(RuleSet, usize, Ruling)> = Vec::new();
+    // For Bird and for SMTP hosts: whether all their recipients may get it unsigned, if they have any.
+    let mut may_strip: [Option<bool>; 2] = [None; 2];
+    let mut place = |treatment: &Treatment, ruling: &Ruling, recipient: Recipient| {
+        let route = match recipient.role {
+            Role::Addressed => treatment.route.clone(),
+            _ => route_to(&recipient.mailbox.email),
+        };
+        let strips = ruling.rules.last(|rule| rule.signed) == Some(SignedMail::Strip);
+        *may_strip[usize::from(route.is_smtp())].get_or_insert(true) &= strips;
+        let index = place_of(treatment.by(route), &mut treatments)?;
+        treatments[index].1.push(recipient);
+        Ok::<_, Rejection>(())
+    };
+    // For each ruling: the rules that cover its recipients, and its treatment.
+    let mut rulings: Vec<(RuleSet, Treatment, Ruling)> = Vec::new();
+    let mut served = HashSet::new();
     for recipient in recipients {
         let covering = set.for_recipient(&recipient.mailbox.email);
         let known = rulings.iter().position(|(known, ..)| known.is_same(&covering));
@@ -83,25 +112,23 @@ pub fn divide(
             let (choice, matched) = claims.choose(&covering, rules.mail);
             let sender = choice.ok_or_else(|| sender::no_sender(claims.from))?;
             sender::check_allowed_from(&sender.from.email, &matched)?;
-            let treatment = Treatment::new(sender, &matched, is_marked_bulk, changes);
-            let index = place_of(treatment, &mut treatments)?;
-            rulings.push((covering, index, Ruling { rules: matched, recipients: Vec::new() }));
+            let treatment = Treatment::new(message, sender, rules, &matched, changes);
+            rulings.push((covering, treatment, Ruling { rules: matched, recipients: Vec::new() }));
         }
-        let (_, index, ruling) = &mut rulings[at];
+        let (_, treatment, ruling) = &mut rulings[at];
         ruling.recipients.push(recipient.mailbox.email.clone());
-        treatments[*index].1.push(redirected(recipient, &ruling.rules, changes)?);
+        let recipient = redirected(recipient, &ruling.rules, changes)?;
+        served.insert(recipient.mailbox.email.to_lowercase());
+        place(treatment, ruling, recipient)?;
     }
 
     // A copy joins the version of the first recipient that its rule covers.
-    let all = treatments.iter().flat_map(|(_, recipients)| recipients);
-    let addressed = all.filter(|recipient| !recipient.is_stand_in());
-    let mut served: HashSet<_> = addressed.map(|it| it.mailbox.email.to_lowercase()).collect();
-    for (_, index, ruling) in &rulings {
+    for (_, treatment, ruling) in &rulings {
         let copies = ruling.rules.iter().flat_map(|rule| rule.bcc.iter()).map(|it| configured(it));
         for mailbox in copies.filter(|copy| served.insert(copy.email.to_lowercase())) {
-            changes.note(format!("{} gets a blind copy", quoted(&mailbox.email)));
+            changes.note_for_all(format!("{} gets a blind copy", quoted(&mailbox.email)));
             let copy = Recipient { role: Role::Copy, ..Recipient::new(mailbox, Field::Bcc) };
-            treatments[*index].1.push(copy);
+            place(treatment, ruling, copy)?;
         }
     }
     if treatments.len() > 1 {
@@ -110,9 +137,37 @@ pub fn divide(
             "the rules make {count} versions, each of which shows only its own recipients"
         ));
     }
-    let versions =
-        treatments.into_iter().map(|(it, recipients)| it.version(message, recipients, changes));
-    Ok((versions.collect(), Rulings(rulings.into_iter().map(|(.., ruling)| ruling).collect())))
+    let strips = may_strip[0].or(may_strip[1]) == Some(true);
+    let signed = if strips { SignedMail::Strip } else { SignedMail::Refuse };
+    let rulings = Rulings(rulings.into_iter().map(|(.., ruling)| ruling).collect());
+    Ok(Plan { treatments, rulings, signed })
+}
+
+impl Plan {
+    pub fn goes_to_bird(&self) -> bool {
+        self.treatments.iter().any(|(treatment, _)| !treatment.route.is_smtp())
+    }
+
+    pub fn goes_by_smtp(&self) -> bool {
+        self.treatments.iter().any(|(treatment, _)| treatment.route.is_smtp())
+    }
+
+    /// Those for Bird.
+    pub fn versions(&self, message: &Message, changes: &mut Changes) -> Vec<Version> {
+        let own = self.treatments.iter().filter(|(treatment, _)| !treatment.route.is_smtp());
+        own.cloned().map(|(it, recipients)| it.version(message, recipients, changes)).collect()
+    }
+
+    /// Those for SMTP hosts, made of the whole message's `bytes`.
+    pub fn originals(
+        &self,
+        message: &Message,
+        bytes: &[u8],
+        changes: &mut Changes,
+    ) -> Vec<Original> {
+        let own = self.treatments.iter().filter(|(treatment, _)| treatment.route.is_smtp());
+        own.cloned().map(|(it, to)| it.original(message, bytes, to, changes)).collect()
+    }
 }
 
 /// Adds the treatment if it is new.
@@ -135,15 +190,57 @@ fn place_of(
 }
 
 impl Treatment {
-    fn new(sender: Choice, rules: &RuleSet, is_marked_bulk: bool, changes: &mut Changes) -> Self {
-        let (send, left_out) = rules.send_options();
+    fn new(
+        message: &Message,
+        sender: Choice,
+        rules: &Rules,
+        matched: &RuleSet,
+        changes: &mut Changes,
+    ) -> Self {
+        let (send, left_out) = matched.send_options();
         for name in left_out {
             changes.note(format!("the tag {name} is left out: Bird takes {MAX_TAGS}"));
         }
-        let is_bulk = is_marked_bulk || send.category == Some(Category::Marketing);
+        let is_bulk = is_marked_bulk(message.header) || send.category == Some(Category::Marketing);
         let by_marks = if is_bulk { Priority::Bulk } else { Priority::Normal };
-        let priority = rules.last(|rule| rule.priority).unwrap_or(by_marks);
-        Self { sender, send, removed_headers: rules.removed_headers(), priority }
+        let has_smtp_hosts = rules.routes.iter().any(Route::is_smtp);
+        Self {
+            route: rules.route(matched),
+            mail_from: original::envelope_sender(message.claims, &sender.from.email, matched),
+            keeps_from: has_smtp_hosts && original::keeps_from(message.header, &sender, matched),
+            sender,
+            send,
+            removed_headers: matched.removed_headers(),
+            priority: matched.last(|rule| rule.priority).unwrap_or(by_marks),
+        }
+    }
+
+    /// The same on this route, less what means nothing there and would only make more versions.
+    fn by(&self, route: Route) -> Self {
+        match route.is_smtp() {
+            true => Self { route, send: SendOptions::default(), ..self.clone() },
+            false => Self { route, mail_from: String::new(), keeps_from: false, ..self.clone() },
+        }
+    }
+
+    fn original(
+        self,
+        message: &Message,
+        bytes: &[u8],
+        recipients: Vec<Recipient>,
+        changes: &mut Changes,
+    ) -> Original {
+        let Self { route, sender, mail_from, priority, .. } = self;
+        if address::key(&mail_from) != address::key(message.claims.mail_from) {
+            changes.note_for_all(format!("the envelope's sender is {}", quoted(&mail_from)));
+        }
+        let edits = HeaderEdits {
+            sender: (!self.keeps_from).then_some(&sender),
+            removed: &self.removed_headers,
+            recipients: message.recipients,
+        };
+        let bytes = original::edited(bytes, &edits, message.unlabelled, changes);
+        Original { route, priority, recipients, mail_from, from: sender.from.email, bytes }
     }
 
     fn version(
@@ -152,13 +249,13 @@ impl Treatment {
         recipients: Vec<Recipient>,
         changes: &mut Changes,
     ) -> Version {
-        let Self { sender, send, removed_headers: removed, priority } = self;
+        let Self { route, sender, send, removed_headers: removed, priority, .. } = self;
         let Message { header, unlabelled, author, recipients: all, .. } = *message;
         let (from, reply_to) = sender::mailboxes(sender, author, header, unlabelled, changes);
         let category = send.category.unwrap_or_default();
         let headers =
             forwarded_headers::select(header, unlabelled, category, all, &removed, changes);
-        Version { recipients, headers, priority, from, reply_to, send }
+        Version { route, recipients, headers, priority, from, reply_to, send }
     }
 }
 
@@ -179,7 +276,7 @@ fn redirected(
         Fate::Allowed => Ok(recipient.clone()),
         Fate::Forbidden(rule) => Err(forbidden(given, rule)),
         Fate::Redirected { to, .. } => {
-            changes.note(format!(
+            changes.note_for_all(format!(
                 "the recipient {} is redirected to {}",
                 quoted(email),
                 quoted(to)

@@ -47,6 +47,7 @@ impl Engine {
         if !matches!(result, Ok(AttemptResult::Unreadable(..))) {
             self.await_manifests(&attempt).await?;
         }
+        let knows_keys = !attempt.upstream.profile().key_trusted_for.is_zero();
         self.command(&attempt.pick.needs(), |state| {
             let serial = attempt.requests[0].message.serial();
             let is_single = attempt.endpoint() == Endpoint::Send;
@@ -57,7 +58,9 @@ impl Engine {
             if is_single && (!is_only_a_copy || first == FirstResult::Throttled) {
                 state.tell_client(serial, first);
             }
-        })
+        })?;
+        // With no key to guard it, mail whose sending a crash made the relay forget would go twice.
+        if knows_keys { Ok(()) } else { self.sync().await }
     }
 
     /// Only a message's manifest names its receipts. Were it sent without their knowing, they would
@@ -102,16 +105,15 @@ impl Engine {
         {
             Ok(Some(id)) => return Some(AttemptResult::Found(id)),
             _ if attempt.look_up == Some(LookUp::Helpful) => return None,
-            Ok(None) => {
-                (format!("it is not in {}'s list", attempt.upstream.profile().title), false)
-            }
-            Err(error) => (format!("look-up failed: {}", error.reason), error.is_temporary),
+            Ok(None) => (format!("it is not in {}'s list", attempt.pick.lane.title()), false),
+            Err(error) => (error.reason, error.is_temporary),
         };
         if try_later && first.request.failed_look_ups < LOOK_UP_TRIES {
             return Some(AttemptResult::LookUpFailed(why));
         }
         for request in &attempt.requests {
-            self.publish(Event::MayDuplicate { request: request.into(), why: why.clone() });
+            let (upstream, why) = (request.upstream.clone(), why.clone());
+            self.publish(Event::MayDuplicate { upstream, request: request.into(), why });
         }
         None
     }

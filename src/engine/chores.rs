@@ -1,6 +1,7 @@
 //! What happens by the clock: waits end, mail expires, and failures, history and receipts are
 //! forgotten. Each chore reads outside the lock, and changes a little at a time.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::state::State;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::queue::{Cause, Ending, Event, Finished, Need, ReceiptKey, Request, RequestId};
+use crate::scheduler::Lane;
 
 /// Rows that one command looks at.
 const STEP: usize = 250;
@@ -17,6 +19,8 @@ const RECEIPT_PASS: Duration = Duration::from_secs(600);
 const RECEIPTS_A_ROUND: usize = 10_000;
 /// Time that a crash takes off the running clock is given to the mail, so this can be coarse.
 const CLOCK_SAVE: Duration = Duration::from_secs(60);
+/// For the saved limits of all upstreams together.
+const LIMITS_BYTES: usize = 2000;
 
 impl Engine {
     /// Dispatches whenever a lane's wait ends, until the engine halts.
@@ -146,17 +150,24 @@ fn release_overdue(State { queue, scheduler, .. }: &mut State) {
     queue.events.extend((messages > 0).then_some(Event::ReleasedUnchecked(messages)));
 }
 
+/// What is known of the upstreams shares one row of the index, which must stay small.
 fn save_clock_and_limits(State { queue, scheduler, .. }: &mut State) {
     let now = queue.now.running;
     if queue.tally().load.messages > 0 && now.since(queue.meta().running) >= CLOCK_SAVE {
         queue.meta_mut().running = now;
     }
-    for lane in scheduler.lanes() {
-        let limits = postcard::to_stdvec(&lane.quota.ledger.limits()).unwrap_or_default();
-        let is_new = queue.meta().limits.get(&lane.name).is_none_or(|known| **known != limits);
-        // They share a row of the index, which must stay small.
-        if is_new && limits.len() <= 512 {
-            queue.meta_mut().limits.insert(lane.name.clone(), limits.into());
+    let (mut limits, mut paused, mut room) = (BTreeMap::new(), BTreeSet::new(), LIMITS_BYTES);
+    let has_mail = |lane: &Lane| queue.tally().upstreams.contains_key(&lane.route);
+    for lane in scheduler.lanes().filter(|lane| !lane.is_disconnected || has_mail(lane)) {
+        paused.extend(queue.meta().paused_upstreams.get(&lane.route).cloned());
+        let own = postcard::to_stdvec(&lane.quota.ledger.limits()).unwrap_or_default();
+        if let Some(left) = room.checked_sub(lane.route.name().len() + own.len()) {
+            room = left;
+            limits.insert(lane.route.clone(), own.into());
         }
+    }
+    if (&limits, &paused) != (&queue.meta().limits, &queue.meta().paused_upstreams) {
+        let meta = queue.meta_mut();
+        (meta.limits, meta.paused_upstreams) = (limits, paused);
     }
 }

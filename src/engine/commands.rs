@@ -1,10 +1,12 @@
 //! The commands by which the server and the operator steer the engine. What they change is durable
 //! after the next [`Engine::sync`].
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::core::{Engine, Result};
 use super::state::State;
+use crate::mail::Route;
 use crate::queue::{Ending, Need, NewMessage, QueueId, Request, RequestId};
 use crate::upstream::{Renewed, Upstream};
 
@@ -55,10 +57,17 @@ pub enum Effect {
 }
 
 impl Engine {
-    /// Starts sending to the upstream of this name, or gives it new settings.
-    pub fn connect(&self, name: &str, upstream: Arc<dyn Upstream>) -> Result {
+    /// Starts sending to these upstreams, or gives them new settings. Mail for any other waits.
+    pub fn connect(&self, upstreams: Vec<Arc<dyn Upstream>>) -> Result {
         self.signals.runtime.get_or_init(tokio::runtime::Handle::current);
-        self.command(&[], |it| it.scheduler.lane(name).connect(upstream, it.queue.now.running))
+        self.command(&[], |State { queue, scheduler, .. }| {
+            scheduler.lanes_mut().for_each(|lane| lane.is_disconnected = true);
+            for upstream in upstreams {
+                scheduler
+                    .lane(&upstream.profile().route)
+                    .connect(upstream.clone(), queue.now.running);
+            }
+        })
     }
 
     /// Starts no more attempts, and waits for those under way.
@@ -68,14 +77,32 @@ impl Engine {
         self.signals.attempts.wait().await;
     }
 
-    /// A pause outlasts a restart.
-    pub fn set_paused(&self, paused: bool) -> Result {
-        self.command(&[], |state| state.queue.meta_mut().paused = paused)
+    /// Pauses or resumes `only` one upstream, or else all. A pause outlasts a restart.
+    pub fn set_paused(&self, paused: bool, only: Option<&Route>) -> Result {
+        self.command(&[], |State { queue, scheduler, .. }| {
+            let meta = queue.meta_mut();
+            match only {
+                None => (meta.paused, meta.paused_upstreams) = (paused, BTreeSet::new()),
+                Some(route) if paused => _ = meta.paused_upstreams.insert(route.clone()),
+                Some(route) => {
+                    // A pause of all goes on for the others.
+                    if std::mem::take(&mut meta.paused) {
+                        meta.paused_upstreams.extend(self.config.load().routes());
+                        meta.paused_upstreams.extend(scheduler.lanes().map(|it| it.route.clone()));
+                    }
+                    meta.paused_upstreams.remove(route);
+                }
+            }
+        })
     }
 
     /// Ends every wait but those for the quota, and those that keep mail from going twice.
-    pub fn flush(&self) -> Result {
-        self.command(&[], |it| it.scheduler.lanes_mut().for_each(|l| l.flush(it.queue.now.running)))
+    pub fn flush(&self, only: Option<&Route>) -> Result {
+        self.command(&[], |State { queue, scheduler, .. }| {
+            let lanes =
+                scheduler.lanes_mut().filter(|it| only.is_none_or(|only| it.route == *only));
+            lanes.for_each(|lane| lane.flush(queue.now.running))
+        })
     }
 
     /// Acts on those of the `chosen` requests that are `still_wanted`, since the drain or another

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -50,7 +50,7 @@ pub(super) struct Signals {
     pub commit_now: Notify,
     pub commit_soon: Notify,
     pub alarm_changed: Notify,
-    pub shared_quota_changed: Notify,
+    pub shared_quota_changed: watch::Sender<()>,
     /// Where attempts run, whichever thread's command started them.
     pub runtime: OnceLock<tokio::runtime::Handle>,
     pub attempts: TaskTracker,
@@ -93,7 +93,7 @@ impl Engine {
             signals.alarm_changed.notify_one();
         }
         if state.scheduler.shares_a_quota() {
-            signals.shared_quota_changed.notify_one();
+            signals.shared_quota_changed.send_replace(());
         }
         // Counted under the lock, so that a shutdown waits for them.
         let starts = Vec::from_iter(starts.into_iter().map(|it| (it, signals.attempts.token())));

@@ -1,8 +1,11 @@
 //! The commands by which a cluster shares quotas and receipts with other relays.
 
+use tokio::sync::watch;
+
 use super::core::{Engine, Result};
 use super::state::State;
 use crate::clock::Moment;
+use crate::mail::Route;
 use crate::queue::{Ending, Event, Need, QueueId, Receipt, ReceiptKey};
 use crate::quota::{Ledger, Ticket};
 use crate::scheduler::{LaneSnapshot, PeerLoad};
@@ -18,18 +21,18 @@ pub struct SharedQuota {
 
 impl Engine {
     /// One lane, and how many requests the whole relay has yet to send.
-    pub fn lane(&self, upstream: &str) -> Result<(LaneSnapshot, u64)> {
+    pub fn lane(&self, upstream: &Route) -> Result<(LaneSnapshot, u64)> {
         let State { queue, scheduler, .. } = &mut *self.lock_with(&[])?;
         Ok((scheduler.lane(upstream).snapshot(queue), queue.tally().pending()))
     }
 
-    /// Returns after a command that may have changed a lane whose quota is shared.
-    pub async fn shared_quota_changed(&self) {
-        self.signals.shared_quota_changed.notified().await;
+    /// Changes with each command that may have changed a lane whose quota is shared.
+    pub fn watch_shared_quotas(&self) -> watch::Receiver<()> {
+        self.signals.shared_quota_changed.subscribe()
     }
 
     /// With `None`, the lane goes on alone from its last copy of the shared ledger.
-    pub fn share_quota(&self, upstream: &str, mut shared: Option<SharedQuota>) -> Result {
+    pub fn share_quota(&self, upstream: &Route, mut shared: Option<SharedQuota>) -> Result {
         self.command(&[], |State { queue, scheduler, .. }| {
             let lane = scheduler.lane(upstream);
             lane.peers = shared.as_mut().map(|it| it.peers.clone()).unwrap_or_default();

@@ -31,8 +31,8 @@ impl State {
     pub fn open(reader: &Reader, log: Log, seed: [u8; 32]) -> spool::Result<Self> {
         let mut scheduler = Scheduler::new(u64::from_le_bytes(std::array::from_fn(|i| seed[i])));
         let queue = Queue::open(reader, log, seed, |request, now| scheduler.enqueue(request, now))?;
-        for (name, limits) in &queue.meta().limits {
-            scheduler.lane(name).quota.ledger = postcard::from_bytes(limits).unwrap_or_default();
+        for (route, limits) in &queue.meta().limits {
+            scheduler.lane(route).quota.ledger = postcard::from_bytes(limits).unwrap_or_default();
         }
         Ok(Self { queue, scheduler, waiting_clients: HashMap::new(), alarm: None })
     }
@@ -42,7 +42,8 @@ impl State {
     pub fn dispatch(&mut self, expire_after: Duration) -> Vec<Start> {
         let (queue, mut starts) = (&mut self.queue, Vec::new());
         for lane in self.scheduler.lanes_mut() {
-            while let Some(pick) = lane.pick(queue.meta().paused, queue.now.running) {
+            while let Some(pick) = lane.pick(queue.meta().is_paused(&lane.route), queue.now.running)
+            {
                 if !queue.loaded.missing(&pick.needs()).is_empty() {
                     starts.push(Start::Load(pick));
                 } else if let Some(attempt) = lane.begin(pick, queue, expire_after) {

@@ -5,7 +5,7 @@ use tokio::sync::oneshot;
 use super::core::{Engine, Result};
 use super::state::State;
 use crate::admission::{self, Admission, Verdict, below_floor, over_limit};
-use crate::queue::{Need, NewMessage, Principal, ReceiptKey};
+use crate::queue::{Need, NewMessage, NewPayload, Principal, ReceiptKey};
 
 impl Engine {
     /// Why a message of `size` bytes would not be kept, as far as can be told before DATA.
@@ -23,16 +23,18 @@ impl Engine {
     /// The verdict is durable when this returns.
     pub async fn submit(&self, message: NewMessage, given: Admission) -> Result<Verdict> {
         let (config, free_bytes) = (self.config.load_full(), self.free_bytes());
-        let wait = config.api.verdict_wait;
         let mut needs = Vec::from_iter(message.receipt_keys().into_iter().map(Need::Receipt));
         let ((wake, woken), mode) = (oneshot::channel(), given.mode);
-        let (verdict, waits_for, commit) = self.command(&needs, |state| {
+        let (verdict, waits_for, wait, commit) = self.command(&needs, |state| {
             let State { queue, scheduler, waiting_clients, .. } = state;
+            let wait_at =
+                |it: &NewPayload| Some(scheduler.lane(&it.upstream).profile()?.verdict_wait);
+            let wait = message.payloads.iter().filter_map(wait_at).max().unwrap_or_default();
             let room = (&config.spool, free_bytes);
             let (verdict, is_next) = admission::decide(message, given, room, queue, scheduler);
             let waits_for = verdict.id().filter(|_| is_next && !wait.is_zero());
             waiting_clients.extend(waits_for.map(|id| (id.serial(), (Some(wake), Vec::new()))));
-            (verdict, waits_for, queue.commit_needed())
+            (verdict, waits_for, wait, queue.commit_needed())
         })?;
         self.synced(commit).await?;
         let Some(id) = waits_for else { return Ok(verdict) };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::core::{Engine, Result};
 use super::state::State;
 use crate::clock::Stamp;
+use crate::mail::Route;
 use crate::queue::{Meta, Request, RequestId, Tally};
 use crate::scheduler::{Lane, LaneSnapshot};
 
@@ -13,8 +14,7 @@ pub struct Snapshot {
     pub now: Stamp,
     pub tally: Tally,
     pub meta: Meta,
-    /// By the upstream's name.
-    pub lanes: BTreeMap<String, LaneSnapshot>,
+    pub lanes: BTreeMap<Route, LaneSnapshot>,
     /// The serial numbers of the messages whose clients have not had their reply yet.
     pub unanswered: Vec<u64>,
 }
@@ -22,7 +22,7 @@ pub struct Snapshot {
 impl Engine {
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.view(&[], |State { queue, scheduler, waiting_clients, .. }| {
-            let lane = |lane: &Lane| (lane.name.clone(), lane.snapshot(queue));
+            let lane = |lane: &Lane| (lane.route.clone(), lane.snapshot(queue));
             let (tally, meta) = (queue.tally().clone(), queue.meta().clone());
             let (lanes, unanswered) =
                 (scheduler.lanes().map(lane), waiting_clients.keys().copied());

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::format1::{self, Id, Record};
 use super::source::{Index, Source, notes_of, unfinished};
 use crate::clock::{Moment, Stamp};
-use crate::mail::{Origin, Priority, Recipient, Refusal};
+use crate::mail::{Origin, Priority, Recipient, Refusal, Route};
 use crate::queue::{
     self, Ambiguity, Cause, Ending, Failure, Fate, Fingerprint, Finished, Group, Guard,
     IdempotencyKey, Manifest, Principal, Queue, QueueId, Reader, Receipt, ReceiptKey, Recovered,
@@ -75,11 +75,12 @@ impl Writer<'_> {
         let meta = index.meta()?;
         let (mut tail, mut records) = (index.tail(&meta)?, Vec::<Record>::new());
         self.now.running = meta.running;
-        let limits = [(bird::NAME.into(), meta.limits.into())].into();
+        let limits = [(Route::default(), meta.limits.into())].into();
         *self.queue.meta_mut() = queue::Meta {
             next_serial: meta.next_serial,
             running: meta.running,
             paused: meta.paused,
+            paused_upstreams: Default::default(),
             limits,
         };
         for row in index.rows::<Record>(format1::RECORD).map(Some).chain([None]) {
@@ -237,7 +238,7 @@ impl Writer<'_> {
 fn manifest(old: format1::Manifest) -> Manifest {
     let recipient = |(mailbox, field)| Recipient::new(mailbox, field);
     let group = |recipients| Group {
-        upstream: bird::NAME.into(),
+        upstream: Route::default(),
         payload: 0,
         recipients,
         priority: Priority::Normal,
@@ -255,6 +256,7 @@ fn manifest(old: format1::Manifest) -> Manifest {
             date: None,
         }),
         is_notice: old.notice,
+        is_unconvertible: false,
         limits: Vec::new(),
         header_matches: Vec::new(),
         rules: Vec::new(),
@@ -305,7 +307,7 @@ fn request(old: Record, found: Found, now: Stamp) -> Request {
     let indexes = Vec::from_iter(old.indexes());
     let mut request = Request::new(QueueId(old.id), &indexes).migrated(state, edits);
     request.principal = Principal(u64::from_le_bytes(old.principal));
-    (request.upstream, request.queued, request.error) = (bird::NAME.into(), old.queued, old.error);
+    (request.upstream, request.queued, request.error) = (Route::default(), old.queued, old.error);
     (request.attempts, request.last_attempt) = (old.attempts, old.last_attempt);
     (request.failed_look_ups, request.held, request.absorbed) =
         (old.failed_look_ups, old.held, old.absorbed);
@@ -332,6 +334,7 @@ fn finished(old: format1::Finished) -> Finished {
         format1::Ending::Discarded(reason) => Ending::Discarded(reason),
     };
     Finished {
+        upstream: Route::default(),
         id: QueueId(id),
         part,
         ending,

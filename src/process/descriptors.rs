@@ -1,5 +1,5 @@
 //! Shares out the limit on open files, so that no client can take a descriptor that the spool or a
-//! request to Bird needs. Those two come first, the HTTP port and the control socket have a small
+//! request to an upstream needs. Those two come first, the HTTP port and the control socket have a small
 //! share each, and SMTP has the rest.
 
 use std::sync::LazyLock;
@@ -31,7 +31,7 @@ pub fn check(config: &Config) {
     if sessions_that_fit(config) < smtp_sessions(config) {
         tracing::warn!(
             limit = *LIMIT,
-            concurrency = config.api.concurrency,
+            concurrency = concurrency(config),
             "the limit on open files is too low for api.concurrency; raise the one or lower the other"
         );
     }
@@ -55,8 +55,14 @@ pub fn smtp_sessions(config: &Config) -> usize {
     sessions_that_fit(config).max(*LIMIT / 32)
 }
 
+/// Of all upstreams together.
+fn concurrency(config: &Config) -> usize {
+    let accounts = config.accounts().map(|account| account.concurrency);
+    accounts.chain(config.smtp_hosts().map(|host| host.concurrency)).sum()
+}
+
 fn sessions_that_fit(config: &Config) -> usize {
-    let mail = FIXED + PER_REQUEST * config.api.concurrency;
+    let mail = FIXED + PER_REQUEST * concurrency(config);
     let listeners = config.listener.len() + spare_smtp_sockets(config);
     let admin = PER_CLIENT * (http_connections() + control_connections());
     LIMIT.saturating_sub(mail + listeners + admin) / PER_CLIENT

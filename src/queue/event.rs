@@ -9,6 +9,7 @@ use super::id::QueueId;
 use super::manifest::Manifest;
 use super::receipt::{Receipt, ReceiptKey};
 use super::request::Request;
+use crate::mail::Route;
 use crate::quota::Endpoint;
 use crate::rules::Brake;
 
@@ -32,11 +33,11 @@ pub enum Event {
     /// A call to an upstream has ended, whatever it carried.
     Called(Endpoint),
     /// These requests, the first of so many in a call, will be attempted again.
-    Deferred { first: Label, requests: usize, why: Deferral, reason: String },
+    Deferred { upstream: Route, first: Label, requests: usize, why: Deferral, reason: String },
     /// The request goes again without a part that its upstream refused, or with another.
     Edited { request: Label, edit: Edit },
     /// It goes again, though nothing can show that it was not sent.
-    MayDuplicate { request: Label, why: String },
+    MayDuplicate { upstream: Route, request: Label, why: String },
     /// It is kept for the operator.
     Failed(Box<Request>),
     /// By the operator, after it had failed.
@@ -51,8 +52,8 @@ pub enum Event {
     Ended { request: Box<Request>, manifest: Option<Arc<Manifest>>, ending: Ending },
     /// So many withheld messages go although the cluster has not said that no peer has them.
     ReleasedUnchecked(usize),
-    /// About the upstream of this name as a whole.
-    Upstream { name: String, news: UpstreamNews },
+    /// About an upstream as a whole.
+    Upstream { upstream: Route, news: UpstreamNews },
     /// A receipt for the message `id` stands as given, or is spent or void.
     Receipt { key: ReceiptKey, id: QueueId, receipt: Option<Receipt> },
 }

@@ -6,7 +6,7 @@ use super::id::QueueId;
 use super::manifest::Manifest;
 use super::request::Request;
 use crate::clock::Stamp;
-use crate::mail::Origin;
+use crate::mail::{Origin, Route};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
@@ -24,6 +24,7 @@ pub enum Ending {
 pub struct Finished {
     pub id: QueueId,
     pub part: u16,
+    pub upstream: Route,
     pub ending: Ending,
     pub at: Stamp,
     pub attempts: u32,
@@ -52,6 +53,7 @@ impl Finished {
         Self {
             id: request.message,
             part: request.part,
+            upstream: request.upstream.clone(),
             ending,
             at,
             attempts: request.attempts,

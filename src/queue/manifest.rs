@@ -7,7 +7,7 @@ use super::receipt::{Fate, Fingerprint, Known, Receipt, ReceiptKey};
 use super::request::Request;
 use super::rows::decode;
 use crate::clock::{Moment, Stamp};
-use crate::mail::{Origin, Priority, Recipient};
+use crate::mail::{Origin, Priority, Recipient, Route};
 use crate::rules::HeaderMatch;
 use crate::spool::frame::Frame;
 
@@ -26,6 +26,8 @@ pub struct Summary {
     pub fingerprint: Option<Fingerprint>,
     /// Written by the relay itself, about other mail.
     pub is_notice: bool,
+    /// It is sound, and Bird cannot carry it.
+    pub is_unconvertible: bool,
     /// The names of the rules that matched.
     pub rules: Vec<String>,
     /// Those of them that have a limit.
@@ -65,7 +67,7 @@ pub struct NewMessage {
 
 /// What one upstream prepared for some of a message's recipients.
 pub struct NewPayload {
-    pub upstream: String,
+    pub upstream: Route,
     pub priority: Priority,
     pub recipients: Vec<Recipient>,
     /// How the upstream divides recipients among requests. Admission may take some out first.
@@ -101,7 +103,7 @@ pub struct Manifest {
 /// One of the requests that a message began with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
-    pub upstream: String,
+    pub upstream: Route,
     pub payload: u8,
     pub recipients: u8,
     pub priority: Priority,

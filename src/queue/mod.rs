@@ -5,7 +5,7 @@
 //!
 //! [`Queue`] takes decisions' changes, under the engine's lock, and does no I/O. It holds in memory
 //! only totals, and the messages and receipts that are being worked on. [`Reader`] reads those from
-//! the spool, outside the lock. Nothing here knows what an upstream is, beyond its name.
+//! the spool, outside the lock. Nothing here knows what an upstream is, beyond its route.
 
 mod changes;
 mod event;
@@ -32,4 +32,4 @@ pub use receipt::{DATE_TOLERANCE, Fate, Fingerprint, Known, LIFE_KEYED, Receipt,
 pub use recover::{Recovered, recover};
 pub use request::{Ambiguity, AttemptEnd, Cause, Failure, Guard, Request, State};
 pub use rows::{Meta, Row};
-pub use tally::{Listed, Load, Tally};
+pub use tally::{Listed, Load, Tally, UpstreamTally};

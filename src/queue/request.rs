@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::id::{AccountId, Flow, IdempotencyKey, Principal, QueueId, RequestId};
 use crate::clock::{Moment, Stamp};
-use crate::mail::Refusal;
+use crate::mail::{Refusal, Route};
 use crate::spool::Place;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ pub struct Request {
     pub part: u16,
     /// Bit `n` stands for the recipient at `part + n`.
     members: u64,
-    pub upstream: String,
+    pub upstream: Route,
     /// Which of its message's payloads it carries.
     pub payload: u8,
     /// How the upstream wants it to differ from that payload. Only the upstream can read this.

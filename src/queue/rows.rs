@@ -4,7 +4,7 @@
 //! by its name. So a struct can gain a last field with `#[serde(default)]`, and an enum a variant,
 //! with no new spool format. Any other change to a stored type needs a new [`VERSION`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::id::RequestId;
 use super::receipt::ReceiptKey;
 use crate::clock::Moment;
+use crate::mail::Route;
 use crate::spool::{Error, Result};
 
 const VERSION: u8 = 1;
@@ -47,10 +48,17 @@ impl Row {
 pub struct Meta {
     pub next_serial: u64,
     pub running: Moment,
-    /// By the operator.
+    /// By the operator: all sending, or that to these upstreams.
     pub paused: bool,
+    pub paused_upstreams: BTreeSet<Route>,
     /// For each upstream, the last known limits of its quota. Only a hint, in any form.
-    pub limits: BTreeMap<String, serde_bytes::ByteBuf>,
+    pub limits: BTreeMap<Route, serde_bytes::ByteBuf>,
+}
+
+impl Meta {
+    pub fn is_paused(&self, upstream: &Route) -> bool {
+        self.paused || self.paused_upstreams.contains(upstream)
+    }
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::id::{Principal, RequestId};
 use super::request::{Cause, Request, State};
 use crate::clock::Moment;
+use crate::mail::Route;
 
 /// Requests are watched for expiry in blocks of 256 messages.
 const BLOCK_BITS: u32 = 16 + 8;
@@ -43,13 +44,22 @@ pub struct Load {
     pub bytes: u64,
 }
 
+/// Counts of one upstream's requests.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UpstreamTally {
+    pub all: u64,
+    pub pending: u64,
+    /// Of those pending: the upstream will not take them for now.
+    pub postponed: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     requests: [u64; 7],
     /// Quarantined requests, by the rule that did it. `None` is the operator.
     pub quarantined: BTreeMap<Option<String>, u64>,
-    /// Pending requests that their upstream will not take for now.
-    pub postponed: u64,
+    /// Only those that have mail.
+    pub upstreams: BTreeMap<Route, UpstreamTally>,
     /// All mail in the queue, whatever its state.
     pub load: Load,
     principals: HashMap<Principal, Load>,
@@ -86,7 +96,13 @@ impl Tally {
 
     pub(super) fn count_request(&mut self, request: &Request, up: bool) {
         adjust(&mut self.requests[Listed::of(request) as usize], 1, up);
-        adjust(&mut self.postponed, request.postponed.into(), up);
+        let own = self.upstreams.entry(request.upstream.clone()).or_default();
+        adjust(&mut own.all, 1, up);
+        adjust(&mut own.pending, request.is_pending().into(), up);
+        adjust(&mut own.postponed, request.postponed.into(), up);
+        if own.all == 0 {
+            self.upstreams.remove(&request.upstream);
+        }
         if let State::Quarantined { rule, .. } = request.state() {
             adjust(self.quarantined.entry(rule.clone()).or_default(), 1, up);
             self.quarantined.retain(|_, count| *count > 0);

@@ -103,6 +103,12 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// For an upstream that has no quota.
+    pub fn unmetered() -> Self {
+        let endpoint = EndpointState { unmetered: true, ..EndpointState::default() };
+        Self { endpoints: [endpoint.clone(), endpoint], ..Self::default() }
+    }
+
     fn policies(&self, endpoint: Endpoint) -> impl Iterator<Item = &Policy> {
         self.policies.iter().filter(move |policy| policy.governs[endpoint as usize])
     }

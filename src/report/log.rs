@@ -2,13 +2,14 @@
 
 use tracing::{debug, error, info, warn};
 
+use crate::mail::Route;
 use crate::queue::{Cause, Deferral, Edit, Ending, Event, Label, Request, UpstreamNews};
 use crate::rules::Brake;
 
 pub fn write(event: &Event) {
     match event {
-        Event::Deferred { first, requests, why, reason } => {
-            deferred(*first, *requests, *why, reason)
+        Event::Deferred { upstream, first, requests, why, reason } => {
+            deferred(upstream, *first, *requests, *why, reason)
         }
         Event::Edited { request: Label { id, part }, edit } => match edit {
             Edit::HeaderDropped(header) => {
@@ -19,8 +20,9 @@ pub fn write(event: &Event) {
             }
             Edit::SenderRenewed(from) => info!(%id, part, from, "sending as the rules now say"),
         },
-        Event::MayDuplicate { request: Label { id, part }, why } => {
-            warn!(%id, part, why, "sending again after long ambiguity; it may be a duplicate")
+        Event::MayDuplicate { upstream, request: Label { id, part }, why } => {
+            let when = if upstream.is_smtp() { "" } else { " after long ambiguity" };
+            warn!(%id, part, %upstream, why, "sending again{when}; it may be a duplicate")
         }
         Event::Failed(request) => failed(request),
         Event::Retried(Label { id, part }) => info!(%id, part, "retried by the operator"),
@@ -36,24 +38,31 @@ pub fn write(event: &Event) {
         Event::ReleasedUnchecked(messages) => {
             warn!(messages, "sending mail unchecked; if a peer has it too, that is a duplicate")
         }
-        Event::Upstream { news, .. } => upstream(news),
+        Event::Upstream { upstream, news } => upstream_news(upstream, news),
         // The server logs each verdict, with what it knows of the client.
         Event::Answered(_) | Event::Braked(_) | Event::Called(_) | Event::Receipt { .. } => {}
     }
 }
 
-fn deferred(Label { id, part }: Label, requests: usize, why: Deferral, reason: &str) {
+fn deferred(
+    upstream: &Route,
+    Label { id, part }: Label,
+    requests: usize,
+    why: Deferral,
+    reason: &str,
+) {
     match why {
-        Deferral::NotRun => info!(%id, part, requests, reason, "deferred"),
+        Deferral::NotRun => info!(%id, part, %upstream, requests, reason, "deferred"),
         Deferral::Unreadable => warn!(%id, reason, "deferred"),
         Deferral::Throttled => {
-            info!(%id, part, requests, reason, "throttled; waiting for the quota")
+            info!(%id, part, %upstream, requests, reason, "throttled; waiting for the quota")
         }
         Deferral::Ambiguous => {
-            warn!(%id, part, requests, reason, "no clear answer; will try again under the same key")
+            let how = if upstream.is_smtp() { "" } else { " under the same key" };
+            warn!(%id, part, %upstream, requests, reason, "no clear answer; will try again{how}")
         }
         Deferral::Postponed { wait, .. } => {
-            warn!(%id, part, reason, seconds = wait.as_secs(), "postponed; other mail goes on")
+            warn!(%id, part, %upstream, reason, seconds = wait.as_secs(), "postponed; other mail goes on")
         }
         Deferral::KeySpent => debug!(%id, part, "Bird replayed a refusal; sending under a new key"),
         Deferral::BatchSplit { capped: true } => {
@@ -70,22 +79,26 @@ fn deferred(Label { id, part }: Label, requests: usize, why: Deferral, reason: &
 
 fn failed(request: &Request) {
     let (id, part, reason) = (request.message, request.part, request.error.as_deref());
+    let upstream = &request.upstream;
     match request.failure().map(|failure| &failure.cause) {
-        Some(Cause::Parked) => error!(%id, part, reason, "parked for the operator"),
+        Some(Cause::Parked) => error!(%id, part, %upstream, reason, "parked for the operator"),
         Some(Cause::Damaged) => error!(%id, part, reason, "damaged; set aside"),
         Some(Cause::Expired) => {
             let last_error = reason.and_then(|reason| Some(reason.split_once("; last error: ")?.1));
-            warn!(%id, part, last_error, "failed: expired")
+            warn!(%id, part, %upstream, last_error, "failed: expired")
         }
-        _ => warn!(%id, part, reason, "failed"),
+        _ => warn!(%id, part, %upstream, reason, "failed"),
     }
 }
 
 fn ended(request: &Request, ending: &Ending) {
-    let Request { message: id, part, attempts, .. } = request;
+    let Request { message: id, part, attempts, upstream, .. } = request;
     match ending {
+        Ending::Sent(reply) if upstream.is_smtp() => {
+            info!(%id, part, %upstream, reply, attempts, "sent")
+        }
         Ending::Sent(bird_id) => {
-            info!(%id, part, %bird_id, attempts, batched = request.batch().is_some(), "sent")
+            info!(%id, part, %bird_id, attempts, batched = request.batch().is_some(), %upstream, "sent")
         }
         Ending::Deleted => info!(%id, part, "deleted by the operator"),
         Ending::Discarded(reason) => {
@@ -96,18 +109,24 @@ fn ended(request: &Request, ending: &Ending) {
     }
 }
 
-fn upstream(news: &UpstreamNews) {
+fn upstream_news(upstream: &Route, news: &UpstreamNews) {
+    let title = upstream.title();
     match news {
         UpstreamNews::Unavailable(reason) => {
-            warn!(reason, "Bird is unavailable; mail is kept until it is back")
+            warn!(%upstream, reason, "{title} is unavailable; mail is kept until it is back")
         }
-        UpstreamNews::Denied(reason) => error!(
-            reason,
-            "the drain is paused and mail is kept; check the API key, its scope, the wallet and the region"
-        ),
-        UpstreamNews::Recovered => info!("Bird is answering again; the drain resumes"),
+        UpstreamNews::Denied(reason) => {
+            let suspects = match upstream.is_smtp() {
+                true => "the host's url, its certificate and the login",
+                false => "the API key, its scope, the wallet and the region",
+            };
+            error!(%upstream, reason, "the drain is paused and mail is kept; check {suspects}")
+        }
+        UpstreamNews::Recovered => {
+            info!(%upstream, "{title} is answering again; the drain resumes")
+        }
         UpstreamNews::NoBatches(reason) => {
-            warn!(reason, "batches are unavailable to this key; falling back to single sends")
+            warn!(%upstream, reason, "batches are unavailable to this key; falling back to single sends")
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::engine::{Engine, Halted};
 use crate::mail::{Field, Mailbox, Recipient};
 use crate::queue::{Cause, Event, Manifest, NewMessage, Request, RequestId, Summary};
 use crate::rules::Fate;
-use crate::upstream::bird;
+use crate::upstream::{bird, present_rules};
 
 /// The first failure waits this long for others.
 const GATHER: Duration = Duration::from_secs(5);
@@ -216,7 +216,7 @@ impl Round {
         };
         // A client must not reach an address that is closed to it by naming that as its sender.
         let is_open = |address: &String| {
-            matches!(bird::present_rules(summary, address, config).1.fate(address), Fate::Allowed)
+            matches!(present_rules(summary, address, config).1.fate(address), Fate::Allowed)
         };
         let addresses = resolve_recipient(&summary.mail_from, &config.mail).unwrap_or_default();
         for address in addresses.into_iter().filter(is_open) {

@@ -28,6 +28,7 @@ fn single_values(rule: &Rule) -> Vec<(String, String)> {
         ("send.ip_pool_id", rule.send.ip_pool_id.clone()),
         ("on_exhausted", word(rule.on_exhausted)),
         ("signed", word(rule.signed)),
+        ("upstream", rule.upstream.clone()),
     ];
     let given = values.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
     let tags = rule.send.tags.iter();

@@ -38,6 +38,7 @@ pub struct Rule {
     pub send: SendOptions,
     pub on_exhausted: Option<OnExhausted>,
     pub signed: Option<SignedMail>,
+    pub upstream: Option<String>,
 }
 
 /// Each key that is given must hold, by any one of its patterns.
@@ -50,6 +51,8 @@ pub struct When {
     pub from: Option<List>,
     pub header: BTreeMap<String, List>,
     pub to: Option<List>,
+    /// Whether it is sound mail that Bird cannot carry.
+    pub unconvertible: Option<bool>,
 }
 
 /// A burst of `messages` passes, and in the long run that many in each `every`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::options::{OnExhausted, SignedMail};
+use super::options::OnExhausted;
 use super::rule::{HeaderMatch, Rule};
 use super::set::RuleSet;
 
@@ -58,11 +58,5 @@ impl Rulings {
         let by_table = self.matched().rev().find_map(|rule| rule.on_exhausted);
         let by_short_form = || self.0.first()?.rules.last(|rule| rule.on_exhausted);
         by_table.or_else(by_short_form).unwrap_or_default()
-    }
-
-    /// A signature is stripped only if that is allowed for every recipient.
-    pub fn signed(&self) -> SignedMail {
-        let strips = |it: &Ruling| it.rules.last(|rule| rule.signed) == Some(SignedMail::Strip);
-        if self.0.iter().all(strips) { SignedMail::Strip } else { SignedMail::Refuse }
     }
 }

@@ -53,7 +53,13 @@ impl RuleSet {
 
     /// Those that match whatever the message turns out to be, and so can be applied before DATA.
     pub fn for_any_message(&self) -> Self {
-        self.only(|rule| rule.when.from.is_none() && rule.when.header.is_empty())
+        self.only(|Rule { when, .. }| {
+            when.from.is_none() && when.header.is_empty() && when.unconvertible.is_none()
+        })
+    }
+
+    pub fn for_content(&self, is_unconvertible: bool) -> Self {
+        self.only(|rule| rule.when.unconvertible.is_none_or(|wanted| wanted == is_unconvertible))
     }
 
     /// `decoded` gives the value of each field of a name. Where only some of a header was kept,

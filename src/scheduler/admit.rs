@@ -48,6 +48,7 @@ impl Lane {
             true => waiting.backlog.is_empty() && self.quota.ledger.allows_backlog(now),
             false => older == 0,
         };
+        let is_next = is_next && self.next_call <= now;
         if at_once > 0 {
             waiting.backlog.hand_over(flow, &mut waiting.admitted);
         }

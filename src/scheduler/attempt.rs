@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::line::Queued;
 use crate::clock::Moment;
+use crate::mail::Route;
 use crate::queue::{Ambiguity, IdempotencyKey, Need, Request, RequestId};
 use crate::quota::{Endpoint, Pace, Ticket};
 use crate::spool::Unreadable;
@@ -11,7 +12,7 @@ use crate::upstream::{CallResult, Upstream};
 
 /// Requests whose turn it is, with permission to make one call.
 pub struct Pick {
-    pub lane: String,
+    pub lane: Route,
     pub(super) ticket: Ticket,
     pub(super) pace: Pace,
     pub(super) ids: Vec<RequestId>,

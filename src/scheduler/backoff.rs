@@ -31,7 +31,7 @@ impl<'a> Settlement<'a> {
     }
 
     pub fn tell(&mut self, news: UpstreamNews) {
-        self.queue.events.push(Event::Upstream { name: self.lane.name.clone(), news });
+        self.queue.events.push(Event::Upstream { upstream: self.lane.route.clone(), news });
     }
 
     pub fn upstream_is_well(&mut self) {

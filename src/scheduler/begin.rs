@@ -54,8 +54,9 @@ impl Lane {
 
     /// Gives the picked requests that can go now, and puts the others where they belong.
     fn still_sendable(&mut self, pick: &Pick, queue: &Queue, profile: &Profile) -> Vec<Request> {
-        let is_open =
-            !(self.is_stopped || queue.meta().paused) && self.has_room_for_bytes(pick.pace);
+        let is_open = self.profile().is_some()
+            && !queue.meta().is_paused(&self.route)
+            && self.has_room_for_bytes(pick.pace);
         let is_new_batch = pick.ticket.endpoint == Endpoint::Batch && pick.resend.is_none();
         let (mut sendable, mut bytes, now) = (Vec::new(), 0, queue.now.running);
         for request in picked(pick, queue) {

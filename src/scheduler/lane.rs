@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::health::{Fault, Health, Trouble};
 use super::waiting::{Waiting, Withheld};
 use crate::clock::Moment;
-use crate::mail::Priority;
+use crate::mail::{Priority, Route};
 use crate::queue::{Flow, Queue, QueueId, Request};
 use crate::quota::{Demand, Ledger, Pace, Quota};
 use crate::upstream::{Profile, Upstream};
 
 pub struct Scheduler {
-    lanes: BTreeMap<String, Lane>,
+    lanes: BTreeMap<Route, Lane>,
     rng: fastrand::Rng,
     /// Tells this relay's tickets from its peers'.
     instance: u32,
@@ -25,13 +25,13 @@ impl Scheduler {
     }
 
     /// Mail for an upstream that is not connected has a lane all the same, and waits there.
-    pub fn lane(&mut self, name: &str) -> &mut Lane {
-        if !self.lanes.contains_key(name) {
+    pub fn lane(&mut self, route: &Route) -> &mut Lane {
+        if !self.lanes.contains_key(route) {
             let (quota, rng) = (Quota::new(Ledger::default(), self.instance), self.rng.fork());
-            let lane = Lane { name: name.into(), quota, rng, ..Lane::default() };
-            self.lanes.insert(name.into(), lane);
+            let lane = Lane { route: route.clone(), quota, rng, ..Lane::default() };
+            self.lanes.insert(route.clone(), lane);
         }
-        self.lanes.get_mut(name).expect("it was just added")
+        self.lanes.get_mut(route).expect("it was just added")
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
@@ -110,10 +110,12 @@ pub(super) struct Gathering {
 /// All that is scheduled for one upstream.
 #[derive(Default)]
 pub struct Lane {
-    pub name: String,
+    pub route: Route,
     pub quota: Quota,
     pub peers: PeerLoad,
     pub(super) upstream: Option<Arc<dyn Upstream>>,
+    /// Its upstream has left the configuration. What is under way still ends.
+    pub is_disconnected: bool,
     /// The relay is shutting down.
     pub is_stopped: bool,
     pub(super) waiting: Waiting,
@@ -122,6 +124,8 @@ pub struct Lane {
     /// Under way.
     pub(super) calls: usize,
     pub(super) bytes: u64,
+    /// No call starts before this, if the upstream asks for a gap between them.
+    pub(super) next_call: Moment,
     pub(super) rng: fastrand::Rng,
     /// When to pick again, if nothing else happens first.
     pub wake: Option<Moment>,
@@ -131,6 +135,7 @@ pub struct Lane {
 /// A lane at one moment.
 #[derive(Clone, Default)]
 pub struct LaneSnapshot {
+    pub is_connected: bool,
     pub quota: Quota,
     /// The calls that it would have started when it last picked, had it been granted tickets.
     pub unmet: Demand,
@@ -147,18 +152,20 @@ pub struct LaneSnapshot {
 impl Lane {
     /// Starts the lane, or gives it new settings. Either is a reason to try at once.
     pub fn connect(&mut self, upstream: Arc<dyn Upstream>, now: Moment) {
-        self.quota.ledger.reserve = upstream.profile().quota_reserve;
-        self.upstream = Some(upstream);
+        let Profile { quota_reserve, gap, .. } = *upstream.profile();
+        match quota_reserve {
+            Some(reserve) => self.quota.ledger.reserve = reserve,
+            None => self.quota.ledger = Ledger::unmetered(),
+        }
+        self.next_call = self.next_call.min(now + gap);
+        (self.upstream, self.is_disconnected) = (Some(upstream), false);
         self.flush(now);
     }
 
     /// `None` while nothing may be sent.
-    pub(super) fn profile(&self) -> Option<&Profile> {
-        self.upstream.as_ref().filter(|_| !self.is_stopped).map(|upstream| upstream.profile())
-    }
-
-    pub fn title(&self) -> &str {
-        self.upstream.as_ref().map_or(&self.name, |upstream| &upstream.profile().title)
+    pub fn profile(&self) -> Option<&Profile> {
+        let upstream = self.upstream.as_ref().filter(|_| !self.is_stopped && !self.is_disconnected);
+        upstream.map(|upstream| upstream.profile())
     }
 
     /// Ends every wait but those for the quota, and those that keep mail from going twice.
@@ -170,11 +177,17 @@ impl Lane {
 
     /// Why new mail would not leave now, whatever the quota says.
     pub fn stalled(&self, queue: &Queue) -> Option<String> {
-        let (title, now) = (self.title(), queue.now.running);
+        let (title, now) = (self.route.title(), queue.now.running);
+        let drain =
+            if self.route.is_default() { "the drain".into() } else { format!("mail for {title}") };
+        let end = if self.route.is_smtp() { "" } else { "'s API" };
         Some(match self.health.blocking(now).map(|trouble| (trouble.fault, &trouble.reason)) {
-            _ if queue.meta().paused => "the drain is paused by the operator".into(),
-            Some((Fault::Outage, reason)) => format!("{title}'s API is unavailable ({reason})"),
-            Some((Fault::Account, reason)) => format!("the drain is paused ({reason})"),
+            _ if queue.meta().is_paused(&self.route) => {
+                format!("{drain} is paused by the operator")
+            }
+            _ if self.is_disconnected => format!("{title} has left the configuration"),
+            Some((Fault::Outage, reason)) => format!("{title}{end} is unavailable ({reason})"),
+            Some((Fault::Account, reason)) => format!("{drain} is paused ({reason})"),
             None => {
                 self.quota.ledger.paused(now).map(|_| format!("{title} has asked for a pause"))?
             }
@@ -184,6 +197,7 @@ impl Lane {
     pub fn snapshot(&self, queue: &Queue) -> LaneSnapshot {
         let no_batches = self.batching.unavailable.clone().filter(|it| queue.now.running < it.0);
         LaneSnapshot {
+            is_connected: self.upstream.is_some() && !self.is_disconnected,
             quota: self.quota.clone(),
             unmet: self.unmet,
             admitted: self.stalled(queue).map_or(self.waiting.admitted.len() as u64, |_| 0),

@@ -20,6 +20,10 @@ impl Lane {
             self.wake_at(Some(trouble.next_probe).filter(|probe| now < *probe));
             return Demand::default();
         }
+        if now < self.next_call {
+            self.wake_at(Some(self.next_call));
+            return Demand::default();
+        }
         let Some(profile) = self.profile().filter(|_| !paused) else { return Demand::default() };
         let is_probing = self.health.trouble.is_some();
         let free = if is_probing { 1 } else { profile.concurrency.saturating_sub(self.calls) };
@@ -60,7 +64,7 @@ impl Lane {
                 waiting.backlog.take_over(&mut waiting.admitted);
                 continue;
             };
-            let (lane, is_probe) = (self.name.clone(), self.health.trouble.is_some());
+            let (lane, is_probe) = (self.route.clone(), self.health.trouble.is_some());
             let (ids, other_half) = Default::default();
             let mut pick = Pick { lane, ticket, pace, ids, is_probe, resend: None, other_half };
             match (ticket.endpoint, pace) {
@@ -70,6 +74,7 @@ impl Lane {
                     .ids
                     .extend(waiting.next_spread(&self.quota.ledger, is_probe, now).map(|it| it.id)),
             }
+            self.next_call = now + self.profile().map(|profile| profile.gap).unwrap_or_default();
             self.calls += 1;
             self.health.probing |= is_probe;
             self.batching.resends_under_way += usize::from(pick.resend.is_some());

@@ -199,7 +199,14 @@ impl Settlement<'_> {
         }
         let wait = self.growing_wait(FIRST_POSTPONEMENT, LONG_WAIT).max(cap.unwrap_or_default());
         let (first, why) = (request.into(), Deferral::Postponed { wait, capped: cap.is_some() });
-        self.queue.events.push(Event::Deferred { first, requests: 1, why, reason: reason.clone() });
+        let upstream = request.upstream.clone();
+        self.queue.events.push(Event::Deferred {
+            upstream,
+            first,
+            requests: 1,
+            why,
+            reason: reason.clone(),
+        });
         self.queue.update(request.id(), |request| {
             (request.error, request.postponed) = (Some(reason), true);
             self.lane.waiting.push(request, Pace::Spread, self.now + wait, self.now);
@@ -298,7 +305,8 @@ impl Settlement<'_> {
 
     fn announce(&mut self, why: Deferral, reason: &str) {
         let (first, requests) = ((&self.attempt.requests[0]).into(), self.attempt.requests.len());
-        self.queue.events.push(Event::Deferred { first, requests, why, reason: reason.into() });
+        let (upstream, reason) = (self.lane.route.clone(), reason.into());
+        self.queue.events.push(Event::Deferred { upstream, first, requests, why, reason });
     }
 
     /// Announces a retry, and makes `reason` the requests' error.

@@ -1,5 +1,6 @@
 //! The end of DATA: converts the message, hands it to the engine, logs the verdict and words the reply.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -13,11 +14,11 @@ use crate::clock::Moment;
 use crate::cluster::Cluster;
 use crate::convert::{Rejection, convert};
 use crate::engine::{Engine, Halted};
-use crate::mail::Origin;
+use crate::mail::{Origin, Route};
 use crate::queue::{Event, NewMessage, Summary};
 use crate::rules::{Limiter, Rulings, Runaways};
 use crate::smtp::Reply;
-use crate::upstream::bird;
+use crate::upstream;
 
 /// Bytes of message and envelope that may be converted on an async thread. At this size even the
 /// most intricate message takes only milliseconds, so no client can hold up the others.
@@ -60,7 +61,7 @@ fn prepare(submission: Submission) -> Prepared {
     let (rulings, changes) = (converted.rulings.clone(), std::mem::take(&mut converted.changes));
     let user = user.map(|user| user.name.clone());
     let origin = Origin { user, client: Some(peer), listener: Some(listener.address) };
-    Ok((bird::prepare(converted, envelope.mail_from, origin), rulings, changes))
+    Ok((upstream::prepare(converted, envelope.mail_from, origin), rulings, changes))
 }
 
 impl Intake {
@@ -98,6 +99,9 @@ impl front::Intake for Intake {
         };
         let Summary { origin, from, original_from, message_id, rules, .. } =
             message.summary.clone();
+        let routes = BTreeSet::from_iter(message.payloads.iter().map(|it| it.upstream.name()));
+        let upstreams =
+            Some(Vec::from_iter(routes).join(", ")).filter(|it| it != Route::DEFAULT_NAME);
         let (mode, now) =
             (rulings.on_exhausted(), self.engine.clock.now().running.since(Moment(0)));
         let submitted_from = original_from.as_ref().unwrap_or(&from);
@@ -122,7 +126,7 @@ impl front::Intake for Intake {
         let changes = (!changes.is_empty()).then(|| changes.join("; "));
         let told =
             (!matches!(verdict, Verdict::Accepted { remark: None, .. })).then_some(&reply.text);
-        info!(id, %client, user, mail_from, recipients, size, message_id, rules, changes, told, "{}", verdict.name());
+        info!(id, %client, user, mail_from, recipients, size, message_id, rules, upstreams, changes, told, "{}", verdict.name());
         reply
     }
 }

@@ -4,7 +4,9 @@ mod destination;
 pub mod front;
 mod intake;
 pub mod logging;
+mod sandboxed;
 pub mod sighup;
+mod upstreams;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,32 +14,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
 
 use crate::admin;
 use crate::clock::system_wall_clock;
 use crate::cluster::Cluster;
-use crate::config::{Config, Listener, Secret};
+use crate::config::{Config, Listener};
 use crate::engine::Engine;
+use crate::mail::Route;
 use crate::process::{descriptors, streams};
 use crate::rules::Limiter;
-use crate::sandbox::{Sandbox, Settings};
 use crate::spool::{self, Directory, Disk, Purpose};
-use crate::upstream::bird::{self, Account, Bird, Client};
+use crate::upstream::bird::Account;
 use crate::{migrate, report};
 use front::Front;
 use futures_util::FutureExt;
 use intake::Intake;
+use upstreams::Accounts;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
-/// How long a shutdown waits for Bird. A request that is cut off goes again under its key.
+/// How long a shutdown waits for the upstreams. A request that is cut off goes again.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 /// How long a start waits for a command that has the spool open.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
-const SANDBOX_QUOTA: u64 = 5;
-const SANDBOX_WINDOW: u64 = 30;
 
 /// The sandbox's spool lies inside the real one, and shares nothing with it.
 pub fn spool_path(config: &Config, purpose: Purpose) -> PathBuf {
@@ -95,41 +95,6 @@ async fn open_when_free(
     }
 }
 
-fn account(config: &Config) -> anyhow::Result<Account> {
-    Account::find(&config.api)?.context(
-        "no API key. Set BIRD_API_KEY (or api.key_file) to send through Bird, \
-         or run `bird-relay serve --sandbox` to try the relay without an account",
-    )
-}
-
-async fn start_sandbox() -> anyhow::Result<(Sandbox, Account)> {
-    let socket = TcpListener::bind("127.0.0.1:0").await?;
-    let base_url = format!("http://{}", socket.local_addr()?).parse()?;
-    let settings = Settings {
-        quota: SANDBOX_QUOTA,
-        window: SANDBOX_WINDOW,
-        print: true,
-        ..Settings::default()
-    };
-    let sandbox = Sandbox::new(settings);
-    tokio::spawn(sandbox.clone().serve(socket));
-    Ok((sandbox, Account { key: Secret("bk_us1_sandbox".into()), base_url }))
-}
-
-fn sandbox_welcome(front: &Front, page: Option<std::net::SocketAddr>) -> String {
-    let mut text = format!(
-        "Sandbox: nothing leaves this machine. The quota is {SANDBOX_QUOTA} messages in \
-         {SANDBOX_WINDOW} seconds; send more to see a 452.\n"
-    );
-    if let Some(address) = front.addresses().first() {
-        text += &format!(
-            "\n  swaks --server {address} --from app@example.com --to you@example.org\n\n"
-        );
-    }
-    let inbox = page.map(|address| format!(", and at http://{address}/")).unwrap_or_default();
-    format!("{text}Messages appear here as they arrive{inbox}\n")
-}
-
 /// Returns after SIGTERM or SIGINT, or with an error if the spool fails.
 pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     // First, since until then SIGTERM and SIGINT kill the process.
@@ -148,20 +113,19 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
             path.display()
         );
     }
-    let (sandbox, account) = match purpose {
-        Purpose::Bird => (None, account(&config)?),
-        Purpose::Sandbox => {
-            start_sandbox().await.map(|(sandbox, account)| (Some(sandbox), account))?
-        }
-    };
-    let client = Client::new(&account, config.api.timeout)?;
+    let (sandbox, stand_in) = match purpose {
+        Purpose::Bird => None,
+        Purpose::Sandbox => Some(sandboxed::start().await?),
+    }
+    .unzip();
+    let (upstreams, accounts) = upstreams::make(&config, stand_in.as_ref(), &Accounts::new())?;
     let engine = open_when_free(&config, &path, purpose).await?;
     let tally = engine.snapshot()?.tally;
     let (pending, messages) = (tally.pending(), tally.load.messages);
-    let api = account.base_url.host_str();
+    let api = accounts.get(&Route::default()).and_then(|account| account.base_url.host_str());
     info!(path = &*path.to_string_lossy(), messages, pending, api, "spool open");
-    destination::check(&path, &account.base_url, messages)?;
-    destination::note(&path, &account.base_url)?;
+    destination::check(&path, &accounts, &tally)?;
+    destination::note(&path, &accounts)?;
     let front = Front::bind(config.clone(), path.clone()).await?;
     let parts = admin::Parts {
         engine: engine.clone(),
@@ -182,7 +146,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         None => None,
     };
     cluster.iter().for_each(|cluster| admin.show_cluster(cluster.clone()));
-    engine.connect(bird::NAME, Bird::new(client, account.id(&account), config.clone()))?;
+    engine.connect(upstreams)?;
     let limiter = Arc::<Limiter>::default();
     front.start(Arc::new(Intake {
         engine: engine.clone(),
@@ -193,12 +157,12 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
-        streams::STDOUT.print(sandbox_welcome(&front, admin.http_address()));
+        streams::STDOUT.print(sandboxed::welcome(front.addresses().first(), admin.http_address()));
     }
 
     loop {
         tokio::select! {
-            _ = hang_up.recv() => match reload(&engine, &front, &path, purpose, &account) {
+            _ = hang_up.recv() => match reload(&engine, &front, &path, stand_in.as_ref(), &accounts) {
                 Ok(()) => {
                     limiter.keep_only(&engine.config.load().rule);
                     let changes = changes_needing_restart(&config, &engine.config.load());
@@ -223,7 +187,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     let finishing = async {
         front.shutdown().await;
         if tokio::time::timeout(SHUTDOWN_GRACE, engine.finish_attempts()).await.is_err() {
-            warn!("Bird has not answered every request; those go again at the next start");
+            warn!("not every request has been answered; those go again at the next start");
         }
     };
     tokio::select! {
@@ -234,8 +198,8 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     if let Some(cluster) = cluster {
         cluster.leave().await;
     }
-    if count_messages(&engine)? == 0 {
-        let _ = destination::clear(&path);
+    if engine.snapshot()?.tally.load.messages == 0 {
+        engine.config.load().routes().for_each(|route| _ = destination::clear(&path, &route));
     }
     engine.halt("the relay has stopped".into());
     threads.into_iter().for_each(|thread| _ = thread.join());
@@ -243,33 +207,28 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn count_messages(engine: &Engine) -> anyhow::Result<u64> {
-    Ok(engine.snapshot()?.tally.load.messages)
-}
-
-/// All or nothing. `first` is the account that the relay started with.
+/// All or nothing. `first` are the accounts that the relay started with.
 fn reload(
     engine: &Arc<Engine>,
     front: &Front,
     spool: &Path,
-    purpose: Purpose,
-    first: &Account,
+    sandbox: Option<&Account>,
+    first: &Accounts,
 ) -> anyhow::Result<()> {
     let old = engine.config.load_full();
     let config = match &old.source {
         Some(file) => Arc::new(Config::load(Some(file))?),
         None => old.clone(),
     };
-    let account = if purpose == Purpose::Bird { account(&config)? } else { first.clone() };
-    let client = Client::new(&account, config.api.timeout)?;
-    destination::check(spool, &account.base_url, count_messages(engine)?)?;
+    let (upstreams, accounts) = upstreams::make(&config, sandbox, first)?;
+    destination::check(spool, &accounts, &engine.snapshot()?.tally)?;
     front.reload(config.clone())?;
-    if let Err(error) = destination::note(spool, &account.base_url) {
+    if let Err(error) = destination::note(spool, &accounts) {
         warn!(error = format!("{error:#}"), "the spool's destination is not noted");
     }
     descriptors::check(&config);
-    engine.config.store(config.clone());
-    Ok(engine.connect(bird::NAME, Bird::new(client, account.id(first), config))?)
+    engine.config.store(config);
+    Ok(engine.connect(upstreams)?)
 }
 
 /// What `loaded` asks for that a relay which started with `started` cannot change while it runs.

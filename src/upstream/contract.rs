@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use crate::mail::Refusal;
+use crate::mail::{Refusal, Route};
 use crate::queue::{AccountId, Edit, IdempotencyKey, Manifest, Request};
 use crate::quota::{Endpoint, Report, Usage};
 
@@ -22,18 +22,22 @@ pub trait Upstream: Send + Sync {
 /// An upstream's limits and habits, and the settings by which it is scheduled.
 #[derive(Clone, Debug)]
 pub struct Profile {
-    /// What replies to clients call it.
-    pub title: String,
+    pub route: Route,
     pub account: AccountId,
     /// Calls under way at once.
     pub concurrency: usize,
     /// How long it is given to answer.
     pub timeout: Duration,
-    /// Units of each window to leave to other senders.
-    pub quota_reserve: u64,
+    /// How long a client's reply waits for that.
+    pub verdict_wait: Duration,
+    /// The least time from the start of one call to that of the next.
+    pub gap: Duration,
+    /// Units of each window to leave to other senders. `None` if it has no quota.
+    pub quota_reserve: Option<u64>,
     /// The most requests and bytes in a batch. `None`: start no new batch.
     pub batch: Option<(usize, u64)>,
-    /// For how long the key alone keeps a second attempt from making a duplicate.
+    /// For how long the key alone keeps a second attempt from making a duplicate. Zero if it
+    /// knows no keys.
     pub key_trusted_for: Duration,
     /// For how long a running attempt keeps out another under its key.
     pub key_lock: Duration,

@@ -1,12 +1,18 @@
 //! Where mail leaves the relay. [`Upstream`] is all that the core knows of a destination.
 //!
-//! A new kind of upstream is a module beside [`bird`], with two things: a function that prepares a
-//! [`crate::queue::NewPayload`] from a submission, and a type that implements [`Upstream`]. The
-//! server calls the first in `intake`, and hands the second to `Engine::connect`.
+//! A kind of upstream is a module, as [`bird`] and [`smtp`] are. It makes a payload of a converted
+//! message, and has a type that implements [`Upstream`]. `kinds` chooses between their payloads,
+//! and `server::upstreams` between their types.
 
 pub mod bird;
 mod contract;
+mod kinds;
+mod present_rules;
+pub mod smtp;
+pub mod stand_ins;
 
 pub use contract::{
     Answer, Call, CallResult, Decision, Item, LookUpError, Outcome, Profile, Renewed, Upstream,
 };
+pub use kinds::{export, prepare, under_present_rules};
+pub use present_rules::present_rules;

@@ -23,6 +23,11 @@ tests:
       - { series: 'up{job="bird-relay",instance="down"}', values: 0x70 }
       - { series: 'bird_relay_drain_paused{instance="stalled",cause="outage"}', values: 1x7 0x62 }
       - { series: 'bird_relay_drain_paused{instance="stalled",cause="account"}', values: 0x7 1x62 }
+      - { series: 'bird_relay_upstream_paused{instance="stalled",upstream="bird",cause="account"}', values: 0x7 1x62 }
+      - { series: 'bird_relay_upstream_paused{instance="cut off",upstream="office",cause="outage"}', values: 1x70 }
+      - { series: 'bird_relay_upstream_paused{instance="orphaned",upstream="eu",cause="removed"}', values: 1x70 }
+      - { series: 'bird_relay_upstream_paused{instance="one",upstream="eu",cause="operator"}', values: 1x70 }
+      - { series: 'bird_relay_upstream_paused{instance="forgotten",upstream="bird",cause="operator"}', values: 1x70 }
       - { series: 'bird_relay_drain_paused{instance="forgotten",cause="operator"}', values: 1x70 }
       - { series: 'bird_relay_queue_oldest_age_seconds{instance="old"}', values: 3600+60x70 }
       - { series: 'bird_relay_queue_requests{instance="parked",state="parked"}', values: 1x70 }
@@ -42,6 +47,8 @@ tests:
         exp_samples:
           - { value: 1, labels: '{alertname="BirdRelayDown",instance="down"}' }
           - { value: 1, labels: '{alertname="BirdRelayDrainPaused",instance="stalled"}' }
+          - { value: 1, labels: '{alertname="BirdRelayUpstreamPaused",instance="cut off"}' }
+          - { value: 1, labels: '{alertname="BirdRelayUpstreamPaused",instance="orphaned"}' }
           - { value: 1, labels: '{alertname="BirdRelayOldMail",instance="old"}' }
           - { value: 1, labels: '{alertname="BirdRelayFailedMail",instance="parked"}' }
           - { value: 1, labels: '{alertname="BirdRelayQuarantinedMail",instance="looping"}' }
@@ -56,10 +63,10 @@ tests:
           - { value: 1, labels: '{alertname="BirdRelayRedisDown",instance="alone"}' }
           - { value: 1, labels: '{alertname="BirdRelayPeerGone",instance="bereft"}' }
           - { value: 1, labels: '{alertname="BirdRelayReloadFailed",instance="stale"}' }
-      - expr: count by (alertname) (ALERTS{alertstate="firing",instance="forgotten"})
+      - expr: count by (alertname) (ALERTS{alertstate="firing",instance=~"forgotten|one"})
         eval_time: 65m
         exp_samples:
-          - { value: 1, labels: '{alertname="BirdRelayLeftPaused"}' }
+          - { value: 2, labels: '{alertname="BirdRelayLeftPaused"}' }
     alert_rule_test:
       - alertname: BirdRelayQuarantinedMail
         eval_time: 10m

@@ -20,6 +20,8 @@ impl Table {
         let lines = required.map(|(key, _)| {
             let value = match key.as_str() {
                 "password_hash" => HASH,
+                "kind" => "smtp'\nurl = 'smtp://mail.example.com",
+                "name" => "ann",
                 "redis_url" => "redis://127.0.0.1",
                 _ => "a@example.com",
             };
@@ -69,7 +71,7 @@ fn the_page_gives_the_true_defaults() {
         for (key, default) in &table.rows {
             match default.as_str() {
                 "required" => assert!(load(table.least(key)).unwrap_err().contains("missing key")),
-                "unset" if key == "send" => {}
+                "unset" if key == "send" || key == "url" => {}
                 "unset" => assert!(defaults.contains(&format!(" {key}: None,")), "{key}"),
                 // Written in a file, it would start at the file's folder.
                 _ if key == "path" => assert!(defaults.contains(&format!(" path: {default},"))),

@@ -147,7 +147,7 @@ impl Sent {
 }
 
 pub fn rules(mail: &MailRules) -> Rules<'_> {
-    Rules { mail, charset: None, set: Default::default() }
+    Rules { mail, charset: None, set: Default::default(), routes: vec![Default::default()] }
 }
 
 /// Converts in this process, for what the command does not show or would show too slowly.

@@ -10,7 +10,7 @@ use bird_relay::config::{Config, Secret};
 use bird_relay::engine::Engine;
 use bird_relay::quota::Endpoint;
 use bird_relay::spool::{Directory, Disk, Purpose};
-use bird_relay::upstream::bird::{Account, Api, Bird, Client, NAME, ReadError, Response, Search};
+use bird_relay::upstream::bird::{Account, Api, Bird, Client, ReadError, Response, Search};
 
 use crate::damage::with_waiting_mail;
 use crate::support::{KEY, PATIENCE, ms, user};
@@ -147,11 +147,13 @@ fn a_panic_in_one_attempt_stops_neither_the_drain_nor_that_message_for_good() {
     let writer = relay.spawn_writer().unwrap();
     runtime.spawn(relay.clone().keep_time());
     let allergic = Allergic(Client::new(&account, PATIENCE).unwrap());
-    relay.connect(NAME, Bird::new(allergic, account.id(&account), config)).unwrap();
+    relay
+        .connect(vec![Bird::new(allergic, account.id(&account), &config.api, config.clone())])
+        .unwrap();
     drop(entered);
     eventually("the others to be sent, and a second panic", || {
         let counts = counts.lock();
-        counts.sent == 19 && counts.ambiguous >= 2
+        counts.sent.values().sum::<u64>() == 19 && counts.ambiguous >= 2
     });
     relay.halt("the test goes on with the binary".into());
     writer.join().unwrap();

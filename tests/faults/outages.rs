@@ -10,7 +10,7 @@ use bird_relay::engine::Engine;
 use bird_relay::queue::AccountId;
 use bird_relay::quota::{Endpoint, Report};
 use bird_relay::spool::{Directory, Disk, Purpose};
-use bird_relay::upstream::bird::{Api, Bird, NAME, ReadError, Response, Search};
+use bird_relay::upstream::bird::{Api, Bird, ReadError, Response, Search};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -70,9 +70,11 @@ fn drain(span: Duration, fails: fn(usize, Duration) -> bool) -> (Seen, bool) {
         tokio::spawn(relay.clone().keep_time());
         tokio::spawn(relay.clone().do_chores(5 * MINUTE));
         let api = Failing { fails, start: Instant::now(), seen: seen.clone() };
-        relay.connect(NAME, Bird::new(api, AccountId::of(&[]), config)).unwrap();
+        relay
+            .connect(vec![Bird::new(api, AccountId::of(&[]), &config.api, config.clone())])
+            .unwrap();
         sleep(span).await;
-        let stalled = relay.snapshot().unwrap().lanes[NAME].trouble.is_some();
+        let stalled = relay.snapshot().unwrap().lanes[&Default::default()].trouble.is_some();
         let mut seen = std::mem::take(&mut *seen.lock());
         seen.sent.sort();
         (seen, stalled)

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::support::ms;
-use crate::traffic::{Audit, STUCK, Traffic};
+use crate::support::{Host, ms};
+use crate::traffic::{Audit, EU, OFFICE, STUCK, Traffic};
 use crate::volume::Volume;
 use crate::*;
 
@@ -46,7 +46,9 @@ pub struct Report {
 
 struct Site {
     relay: Relay,
-    api: Sandbox,
+    /// The account in `[api]`, and a second.
+    apis: [Sandbox; 2],
+    office: Host,
     traffic: Traffic,
     spool: PathBuf,
     paused: bool,
@@ -61,11 +63,18 @@ pub fn next_segments(spool: &Path) -> Vec<PathBuf> {
 
 impl Site {
     fn new(spool: Option<PathBuf>) -> Self {
-        let api = Sandbox::start("--window 1");
-        api.set(json!({"refused_recipients": [STUCK]}));
-        let relay = Relay::configure(&api.url, "").stopped();
+        let apis = [(); 2].map(|()| Sandbox::start("--window 1"));
+        apis[0].set(json!({"refused_recipients": [STUCK]}));
+        let relay = Relay::configure(&apis[0].url, "").file("eu.key", "bk_eu1_test").stopped();
         let spool = spool.unwrap_or(relay.spool());
-        Self { relay, api, traffic: Traffic::default(), spool, paused: false }
+        Self {
+            relay,
+            apis,
+            office: Host::start(),
+            traffic: Traffic::default(),
+            spool,
+            paused: false,
+        }
     }
 
     /// Batches go on and off, whether or not one is open.
@@ -73,16 +82,39 @@ impl Site {
         let verdict_wait = ["0s", "50ms"][fastrand::usize(..2)];
         let listener = |mode| format!("[[listener]]\non_exhausted = '{mode}'\n");
         let listeners = ["hold", "queue", "refuse"].map(listener).concat();
+        let wait = format!("verdict_wait = '{verdict_wait}'\n");
+        let account = format!("batch = {batch}\n{wait}timeout = '2s'\n");
+        let (eu, office) = (&self.apis[1].url, self.office.toml("office"));
         self.relay.reconfigure(&format!(
-            "{listeners}[spool]\npath = {:?}\n\
-             [api]\nbatch = {batch}\nverdict_wait = '{verdict_wait}'\ntimeout = '2s'",
+            "{listeners}[spool]\npath = {:?}\n[api]\n{account}{office}{wait}\
+             [[upstream]]\nname = 'eu'\nkind = 'bird'\nkey_file = 'eu.key'\nbase_url = '{eu}'\n{account}\
+             [[rule]]\nwhen.to = '{EU}'\nupstream = 'eu'\n\
+             [[rule]]\nwhen.to = '{OFFICE}'\nupstream = 'office'",
             self.spool
         ));
         self.relay.set_wrapper(&[]);
-        self.api.clear_faults();
+        self.clear_faults();
+    }
+
+    fn set_quotas(&self, quota: u64, batch_quota: u64) {
+        self.apis
+            .iter()
+            .for_each(|api| api.set(json!({"quota": quota, "batch_quota": batch_quota})));
+    }
+
+    fn clear_faults(&self) {
+        self.apis.iter().for_each(Sandbox::clear_faults);
+        self.office.forget_answers();
+        self.office.state().loses_replies = 0.0;
     }
 
     fn add_faults(&self) {
+        self.office.state().loses_replies = 0.02;
+        for (step, reply) in
+            [("RCPT", "450 later"), ("RCPT", ""), (".", "451 later"), ("MAIL", "421 busy")]
+        {
+            self.office.answer(step, reply, usize::from(fastrand::u8(..4) == 0));
+        }
         for mut fault in [
             json!({"kind": "drop", "accept": true, "endpoint": "batch", "probability": 0.4}),
             json!({"kind": "drop", "accept": true, "probability": 0.03}),
@@ -94,7 +126,7 @@ impl Site {
             json!({"kind": "delay", "ms": 30, "probability": 0.1}),
         ] {
             fault["seed"] = fastrand::u64(..).into();
-            self.api.fault(fault);
+            self.apis.iter().for_each(|api| api.fault(fault.clone()));
         }
     }
 
@@ -108,7 +140,7 @@ impl Site {
             Moment::Filling | Moment::Compaction => (0, 0),
             _ => (if batch { 20 } else { 1_000_000 }, 1000),
         };
-        self.api.set(json!({"quota": quota, "batch_quota": batch_quota}));
+        self.set_quotas(quota, batch_quota);
         match moment {
             Moment::StartUp => self.kill_during_start_up(),
             Moment::Compaction => return self.kill_during_compaction(),
@@ -156,8 +188,8 @@ impl Site {
     /// With no clients and no attempts, only a compaction writes to the log or empties a segment.
     fn kill_during_compaction(&mut self) -> Moment {
         // Mail must leave first, for there to be dead space.
-        self.api.clear_faults();
-        self.api.set(json!({"quota": 1_000_000, "batch_quota": 1000}));
+        self.clear_faults();
+        self.set_quotas(1_000_000, 1000);
         self.start_sending();
         std::thread::sleep(ms(1500));
         self.relay.kill();
@@ -186,8 +218,8 @@ impl Site {
 
     fn drain_and_audit(mut self, report: &Mutex<Report>) {
         self.configure(false);
-        reopen(&self.api);
-        self.api.set(json!({"batch_quota": 1000}));
+        reopen(&self.apis[0]);
+        self.set_quotas(1_000_000, 1000);
         self.start_sending();
         eventually("the spool to empty", || {
             retry_all(&self.relay, "failed");
@@ -200,11 +232,14 @@ impl Site {
         }
         // sled never syncs these.
         assert!(files(&self.spool.join("sled/blobs")).is_empty());
-        let (sent, counters) = (self.api.messages(), self.api.counters());
+        let sent = self.apis.each_ref().map(Sandbox::messages);
+        let warnings = self.relay.log_lines(&["it may be a duplicate", "upstream=office"]).concat();
         let mut report = report.lock();
-        self.traffic.audit(&sent, &mut report.audit);
-        report.batches += counters.batches;
-        report.replays += counters.replays;
+        self.traffic.audit(&sent, &self.office.taken(), &warnings, &mut report.audit);
+        for counters in self.apis.iter().map(Sandbox::counters) {
+            report.batches += counters.batches;
+            report.replays += counters.replays;
+        }
     }
 }
 

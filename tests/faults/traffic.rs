@@ -1,5 +1,5 @@
-//! Clients that go on through crashes and remember what they were told, and the audit of what Bird
-//! got against that.
+//! Clients that go on through crashes and remember what they were told, and the audit of what the
+//! upstreams got against that.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -7,11 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use crate::support::{Mail, Message, Smtp};
+use crate::support::{Mail, Message, Smtp, Taken};
 use crate::{sized, text_of};
 
 /// Bird refuses this recipient until the end, so failed mail lies among the sent in each segment.
 pub const STUCK: &str = "stuck@example.org";
+
+/// Mail for these goes to a second account and to an SMTP host.
+pub const EU: &str = "eva@eu.example";
+pub const OFFICE: &str = "olaf@office.example";
 
 struct Letter {
     mail: Mail,
@@ -35,6 +39,9 @@ pub struct Audit {
     pub unanswered: usize,
     /// Sent again by a client that had no reply, and so delivered again.
     pub repeated_by_clients: usize,
+    /// Messages that the SMTP host took, and how many of those were logged duplicates.
+    pub by_smtp: usize,
+    pub repeated_by_smtp: usize,
 }
 
 fn subject(number: usize) -> String {
@@ -53,6 +60,9 @@ impl Traffic {
                 0 => mail = sized(&subject(number), size).to(&[STUCK]),
                 // Blind recipients, who get a request each.
                 1 => mail = mail.envelope_to(&["a@example.org", "b@example.org", "c@example.org"]),
+                2..7 => mail = mail.to(&[EU]),
+                7..12 => mail = mail.to(&[OFFICE]),
+                12..15 => mail = mail.to(&["a@example.org", EU, OFFICE]),
                 _ => {}
             }
             letters.push(Letter { mail, size, acknowledged: false, unanswered: 0 });
@@ -89,18 +99,40 @@ impl Traffic {
         self.letters.lock().iter().filter(|letter| letter.acknowledged).count()
     }
 
-    /// `sent` is all that Bird got, once the spool is empty.
-    pub fn audit(&self, sent: &[Message], audit: &mut Audit) {
+    /// Once the spool is empty: `sent` is all that each account got, `taken` all that the host got, and
+    /// `warnings` the log's lines about possible duplicates.
+    pub fn audit(
+        &self,
+        sent: &[Vec<Message>; 2],
+        taken: &[Taken],
+        warnings: &str,
+        audit: &mut Audit,
+    ) {
         let letters = self.letters.lock();
-        let mut copies = HashMap::<(usize, &str), HashSet<&str>>::new();
-        for message in sent {
+        let mut copies = HashMap::<(usize, &str), HashSet<String>>::new();
+        for message in taken {
+            let (name, id) = (message.subject(), message.queue_id());
+            let number: usize = name["letter ".len()..].parse().unwrap();
+            assert!(message.message() == letters[number].mail.bytes(), "{name} ({id}) has changed");
+            assert_eq!(message.recipients, [OFFICE]);
+            let is_repeat = !copies.entry((number, OFFICE)).or_default().insert(id.clone());
+            assert!(
+                !is_repeat || warnings.contains(&id),
+                "{name} ({id}) was sent twice with no word"
+            );
+            audit.by_smtp += 1;
+            audit.repeated_by_smtp += usize::from(is_repeat);
+        }
+        let to_eu = sent[1].iter().map(|message| (message, true));
+        for (message, is_eu) in sent[0].iter().map(|message| (message, false)).chain(to_eu) {
             let (name, id) = (message.subject(), message.queue_id());
             let number: usize = name["letter ".len()..].parse().unwrap();
             let text = text_of(name, letters[number].size);
             assert!(message.text().lines().eq(text.lines()), "{name} ({id}) has changed");
             for to in message.recipients() {
                 assert!(letters[number].mail.to.iter().any(|own| own == to), "{name} went to {to}");
-                let first = copies.entry((number, to)).or_default().insert(id);
+                let first = copies.entry((number, to)).or_default().insert(id.into());
+                assert!(to != OFFICE && (to == EU) == is_eu, "{name} went the wrong way to {to}");
                 assert!(first, "{name} ({id}) was sent twice");
             }
         }

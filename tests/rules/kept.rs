@@ -6,7 +6,7 @@ use bird_relay::convert::{Converted, Rejection, convert};
 use bird_relay::mail::{Envelope, Origin};
 use bird_relay::queue::{Group, Manifest, QueueId, Request};
 use bird_relay::spool::frame::{self, Kind};
-use bird_relay::upstream::{Item, bird};
+use bird_relay::upstream::{self, Item, bird};
 use serde_json::Value;
 
 use crate::support::Mail;
@@ -27,7 +27,7 @@ pub fn converted(config: &Config, origin: &Origin, mail: &Mail) -> Result<Conver
 /// The message's requests.
 pub fn items(config: &Config, origin: &Origin, mail: &Mail) -> Result<Vec<Item>, Rejection> {
     let message =
-        bird::prepare(converted(config, origin, mail)?, mail.from.clone(), origin.clone());
+        upstream::prepare(converted(config, origin, mail)?, mail.from.clone(), origin.clone());
     let (mut recipients, mut groups, mut frames) = (Vec::new(), Vec::new(), Vec::new());
     for (new, payload) in message.payloads.into_iter().zip(0..) {
         for group in (new.group)(new.recipients) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use bird_relay::convert::{accept_recipient, resolve_recipient};
-use bird_relay::upstream::bird;
+use bird_relay::upstream;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -211,13 +211,13 @@ fn no_address_outside_allowed_to_is_in_a_request_but_for_redirect_to_and_bcc() {
                 }
                 None => sent.extend(recipients(&request)),
             }
-            if bird::under_present_rules(item, &later_config).is_ok() {
+            if upstream::under_present_rules(item, &later_config).is_ok() {
                 assert_open(&later, &request, &format!("{case}\nretried under\n{}", toml(&later)));
                 retried += 1;
             } else {
                 stopped += 1;
             }
-            assert_eq!(bird::under_present_rules(item, &config), Ok(None), "{case}");
+            assert_eq!(upstream::under_present_rules(item, &config), Ok(None), "{case}");
         }
         // Nobody is lost or served twice, either.
         let (closed, mut open): (BTreeSet<_>, BTreeSet<_>) =

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use crate::bird::{Bird, Mishap, Mood};
 use crate::client::{self, Mail, Try};
 use crate::limiter::Windows;
+use crate::office::{Office, Trouble};
 use crate::site::{Site, config_with};
 use crate::{HOUR, MINUTE, any_span};
 
@@ -29,6 +30,7 @@ pub async fn unfold(seed: u64) -> Story {
     let bird = Bird::new([rng.u64(1..15), rng.u64(1..4)], Windows::any(rng), rng.fork());
     bird.state().mood = any_mood(rng);
     let site = Site::start(bird, any_config(rng), rng.fork());
+    site.eu.state().mood = any_mood(rng);
     let span = MINUTE + any_span(rng, HOUR);
     let mails: Vec<_> = (0..rng.usize(1..50)).map(|number| Mail::any(number, rng)).collect();
     let mut clients = Vec::new();
@@ -49,7 +51,10 @@ pub async fn unfold(seed: u64) -> Story {
     }
     let clock_jumps = rng.u8(..6) == 0;
     let mut troubles = JoinSet::new();
-    troubles.spawn(trouble_bird(site.clone(), span, rng.fork()));
+    for bird in [&site.bird, &site.eu] {
+        troubles.spawn(trouble_bird(bird.clone(), span, rng.fork()));
+    }
+    troubles.spawn(trouble_office(site.office.clone(), span, rng.fork()));
     troubles.spawn(trouble_relay(site.clone(), span, clock_jumps, rng.fork()));
     troubles.join_all().await;
     let mut told = Vec::new();
@@ -72,6 +77,14 @@ fn any_config(rng: &mut Rng) -> Config {
     if rng.u8(..4) == 0 {
         rules += "[[rule]]\nwhen.to = '*-1@*'\npriority = 'bulk'\n";
     }
+    let (batch, rate) =
+        (rng.bool(), rng.choice(["", "rate = { messages = 5, every = '1m' }"]).unwrap());
+    rules += &format!(
+        "[[rule]]\nwhen.to = '*@eu.org'\nupstream = 'eu'\n\
+         [[rule]]\nwhen.to = '*@office.org'\nupstream = 'office'\n\
+         [[upstream]]\nname = 'eu'\nkind = 'bird'\nbatch = {batch}\n\
+         [[upstream]]\nname = 'office'\nkind = 'smtp'\nurl = 'smtp://office.org'\n{rate}"
+    );
     let mut config = config_with(&rules);
     config.api.batch = rng.bool();
     config.api.verdict_wait = Duration::from_secs(rng.choice([0, 2, 2]).unwrap());
@@ -93,8 +106,18 @@ fn any_mood(rng: &mut Rng) -> Mood {
     }
 }
 
-async fn trouble_bird(site: Arc<Site>, span: Duration, mut rng: Rng) {
-    let (bird, calm) = (&site.bird, site.bird.state().mood.clone());
+async fn trouble_office(office: Office, span: Duration, mut rng: Rng) {
+    use Trouble::*;
+    for _ in 0..rng.u8(..6) {
+        let trouble = rng.choice([Down, RefusesLogin, Defers, Defers, LosesReply, LosesMessage]);
+        office.state().trouble = trouble.zip(rng.choice([0.3, 0.3, 1.0]));
+        sleep(any_span(&mut rng, span).max(span.mul_f64(rng.f64() / 4.0))).await;
+    }
+    office.state().trouble = None;
+}
+
+async fn trouble_bird(bird: Bird, span: Duration, mut rng: Rng) {
+    let calm = bird.state().mood.clone();
     for _ in 0..rng.u8(..8) {
         let mishaps = [
             Mishap::Unreachable,
@@ -150,8 +173,14 @@ async fn trouble_relay(site: Arc<Site>, span: Duration, clock_jumps: bool, mut r
                 continue;
             }
             2 => {
+                let only = rng
+                    .choice([None, relay.config.load().routes().nth(rng.clone().usize(..3))])
+                    .unwrap();
                 for paused in [true, false] {
-                    relay.set_paused(paused).and_then(|()| relay.flush()).unwrap();
+                    relay
+                        .set_paused(paused, only.as_ref())
+                        .and_then(|()| relay.flush(None))
+                        .unwrap();
                     relay.sync().await.unwrap();
                     sleep(any_span(&mut rng, HOUR)).await;
                 }

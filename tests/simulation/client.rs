@@ -11,7 +11,7 @@ use bird_relay::convert::convert;
 use bird_relay::mail::{Envelope, Origin, Priority};
 use bird_relay::queue::NewMessage;
 use bird_relay::rules::Rulings;
-use bird_relay::upstream::bird;
+use bird_relay::upstream;
 use tokio::time::sleep;
 
 use crate::bird::{REFUSED_DOMAIN, REFUSED_HEADER, REFUSED_RECIPIENT};
@@ -61,9 +61,12 @@ impl Mail {
             1..25 => (rng.usize(..3), rng.usize(1..4)),
             _ => (rng.usize(1..3), 0),
         };
+        // Most mail goes one way, and some splits.
+        let all = ["mail.org", "mail.org", "eu.org", "office.org"];
+        let domains = all.get(rng.usize(..5)).map_or(&all[..], std::slice::from_ref);
         let mut address = |kind: &str, index: usize| {
             let refused = if rng.u8(..25) == 0 { REFUSED_RECIPIENT } else { "" };
-            format!("{refused}{kind}-{index}@mail.org")
+            format!("{refused}{kind}-{index}@{}", rng.choice(domains).unwrap())
         };
         mail.visible = (0..visible).map(|index| address("visible", index)).collect();
         mail.blind = (0..blind).map(|index| address("blind", index)).collect();
@@ -122,7 +125,7 @@ impl Mail {
         let converted = convert(&envelope, data.as_bytes(), &config.rules(None, None)).unwrap();
         let origin = Origin { user: self.user.clone(), client: self.client, listener: None };
         let rulings = converted.rulings.clone();
-        (bird::prepare(converted, envelope.mail_from, origin), rulings)
+        (upstream::prepare(converted, envelope.mail_from, origin), rulings)
     }
 }
 

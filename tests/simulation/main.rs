@@ -1,5 +1,5 @@
-//! The real admission, ledger, drain and spool logic, run in virtual time against a model of Bird
-//! and a disk in memory. A seed decides everything, so a failure can be replayed:
+//! The real admission, ledger, drain and spool logic, run in virtual time against models of Bird
+//! and an SMTP host, and a disk in memory. A seed decides everything, so a failure can be replayed:
 //!
 //!     SEEDS=100000 cargo test --release --test simulation promises
 //!     FIRST_SEED=1234 SEEDS=1 cargo test --test simulation promises -- --nocapture
@@ -11,6 +11,7 @@ mod client;
 mod disk;
 mod fields;
 mod limiter;
+mod office;
 mod order;
 mod pacing;
 mod poison_messages;

@@ -141,13 +141,13 @@ fn a_restart_keeps_the_order_of_priorities() {
     let rng = &mut Rng::with_seed(3);
     in_virtual_time(async {
         let site = newsletter(10, 0, false, rng).await;
-        site.relay().unwrap().set_paused(true).unwrap();
+        site.relay().unwrap().set_paused(true, None).unwrap();
         for number in 0..9 {
             verdict(&site, &mail(number, [Bulk, Normal, Urgent][number % 3]), Queue).await;
         }
         site.config.lock().api.concurrency = 1;
         site.restart();
-        site.relay().unwrap().set_paused(false).unwrap();
+        site.relay().unwrap().set_paused(false, None).unwrap();
         site.drained(HOUR).await;
         let state = site.bird.state();
         let order = state.deliveries.iter().map(|it| it.request["subject"].as_str().unwrap());

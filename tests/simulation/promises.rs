@@ -9,13 +9,16 @@ use bird_relay::queue::{Cause, Request};
 use bird_relay::spool::Store;
 use tokio::time::sleep;
 
-use crate::bird::{Delivery, addresses};
+use crate::bird::{Bird, Delivery, addresses};
 use crate::chaos::{Story, unfold};
 use crate::client::{Identity, Mail, Try};
+use crate::office::{LATENCY, Taken};
 use crate::{HOUR, MINUTE, in_virtual_time};
 
 /// Requests that were in quarantine at the end of their stories.
 static QUARANTINED: AtomicU64 = AtomicU64::new(0);
+/// Logged duplicates at the SMTP host, counted at each of a story's two audits.
+static REPEATED_BY_SMTP: AtomicU64 = AtomicU64::new(0);
 
 /// How often one recipient is to get one mail.
 #[derive(Debug)]
@@ -47,13 +50,49 @@ impl Due {
     }
 }
 
-/// Deliveries by subject and recipient, each as its queue id and key.
-type Received = BTreeMap<(String, String), Vec<(String, String)>>;
+/// Deliveries by subject and recipient, each as its queue id and whether the relay had no way to
+/// know that it had arrived.
+type Received = BTreeMap<(String, String), Vec<(String, bool)>>;
 
 /// Also checks that each went to its own recipients, and exposed no blind one.
 fn received(story: &Story) -> Received {
     let mut received = Received::new();
-    for Delivery { request, key, .. } in &story.site.bird.state().deliveries {
+    at_bird(story, &story.site.bird, "@mail.org", &mut received);
+    at_bird(story, &story.site.eu, "@eu.org", &mut received);
+    at_the_office(story, &mut received);
+    received
+}
+
+fn at_the_office(story: &Story, received: &mut Received) {
+    let site = &story.site;
+    for Taken { at, text, recipients, is_reply_lost } in &site.office.state().taken {
+        let is_it = |mail: &Mail| text.ends_with(&format!("\r\n\r\n{}\r\n", mail.text()));
+        let (mail, _) = story.mails.iter().find(|(mail, _)| is_it(mail)).unwrap();
+        assert!(!mail.blind.iter().any(|blind| text.contains(blind)), "exposed: {text}");
+        let id = &text.split_once(" id ").unwrap().1[..26];
+        // The reply is on its way for a while, and its commit too.
+        let was_killed =
+            site.kills.lock().iter().any(|kill| (*at..*at + 2 * LATENCY).contains(kill));
+        for recipient in recipients {
+            let is_own = mail.recipients().any(|own| own == recipient);
+            assert!(
+                is_own && recipient.ends_with("@office.org"),
+                "misdelivered to {recipient}: {text}"
+            );
+            let copies = received.entry((mail.subject.clone(), recipient.clone())).or_default();
+            let repeats = copies.iter().filter(|(other, _)| other == id).count();
+            let warnings = site.warnings.lock().iter().filter(|other| *other == id).count();
+            assert!(repeats <= warnings, "sent twice with no word: {text}");
+            REPEATED_BY_SMTP.fetch_add(u64::from(repeats > 0), Ordering::Relaxed);
+            copies.push((id.into(), *is_reply_lost || was_killed));
+        }
+    }
+}
+
+fn at_bird(story: &Story, bird: &Bird, domain: &str, received: &mut Received) {
+    let state = bird.state();
+    assert_eq!(state.conflicts, 0, "a key was used for two different bodies");
+    for Delivery { request, key, .. } in &state.deliveries {
         let (mail, _) = story.mails.iter().find(|(m, _)| request["subject"] == m.subject).unwrap();
         assert_eq!(request["text"].as_str().unwrap().trim_end(), mail.text());
         let all = ["to", "cc", "bcc"].map(|field| addresses(request, field));
@@ -63,19 +102,18 @@ fn received(story: &Story) -> Received {
         }
         for recipient in all.concat() {
             assert!(mail.recipients().any(|a| a == recipient), "misdelivered: {request}");
+            assert!(recipient.ends_with(domain), "through the wrong account: {request}");
             let copies = received.entry((mail.subject.clone(), recipient.into())).or_default();
-            copies.push((request["metadata"]["queue_id"].to_string(), key.clone()));
+            let id = request["metadata"]["queue_id"].as_str().unwrap();
+            copies.push((id.into(), state.unknowable.contains(key)));
         }
     }
-    received
 }
 
 /// Every kept message was sent or is a visible failure, and none went twice.
 fn check_after_drain(story: &Story) {
     let (received, spooled) = (received(story), story.site.spooled());
     let expire_after = story.site.config.lock().spool.expire_after;
-    let state = story.site.bird.state();
-    assert_eq!(state.conflicts, 0, "a key was used for two different bodies");
     for (mail, clients) in &story.mails {
         let due = Due::of(mail, clients, story.clock_jumped);
         for recipient in mail.recipients() {
@@ -87,9 +125,9 @@ fn check_after_drain(story: &Story) {
             let copies = copies.map_or(&[][..], Vec::as_slice);
             let case =
                 || format!("{recipient}: {due:?}\n{mail:?}\n{clients:#?}\n{copies:?}\n{failed:#?}");
-            for (index, (id, key)) in copies.iter().enumerate() {
+            for (index, (id, was_unknowable)) in copies.iter().enumerate() {
                 let again = copies[index + 1..].iter().any(|(other, _)| other == id);
-                assert!(!again || state.unknowable.contains(key), "sent twice to {}", case());
+                assert!(!again || *was_unknowable, "sent twice to {}", case());
             }
             for request in &failed {
                 let failure = request.failure().unwrap();
@@ -102,8 +140,7 @@ fn check_after_drain(story: &Story) {
                 assert!(justified, "failed for no reason for {}", case());
             }
             let ids: BTreeSet<String> = copies.iter().map(|(id, _)| id.clone()).collect();
-            let lapsed =
-                failed.iter().filter(|r| ids.contains(&format!("\"{}\"", r.message))).count();
+            let lapsed = failed.iter().filter(|r| ids.contains(&r.message.to_string())).count();
             let at_least = match mail.is_refused_for(recipient) {
                 true => due.at_least.min(1),
                 false => due.at_least,
@@ -128,14 +165,18 @@ async fn check_quarantine(story: &Story) {
         let all = site.spooled().into_iter().filter(|(request, ..)| request.is_quarantined());
         Vec::from_iter(all.map(|(request, ..)| request.id()))
     };
-    let (before, sent) = (quarantined(), site.bird.state().deliveries.len());
+    let deliveries = || {
+        let at_birds = [&site.bird, &site.eu].map(|bird| bird.state().deliveries.len());
+        (at_birds, site.office.state().taken.len())
+    };
+    let (before, sent) = (quarantined(), deliveries());
     if before.is_empty() {
         return;
     }
     QUARANTINED.fetch_add(before.len() as u64, Ordering::Relaxed);
     site.restart();
     sleep(2 * HOUR).await;
-    assert_eq!((quarantined(), site.bird.state().deliveries.len()), (before, sent));
+    assert_eq!((quarantined(), deliveries()), (before, sent));
     site.change(Action::Release, |_| true);
     site.drained(24 * HOUR).await;
     assert_eq!(quarantined(), []);
@@ -144,7 +185,8 @@ async fn check_quarantine(story: &Story) {
 /// Once the cause is gone, the operator's retry sends every failure, and the disk is empty again.
 async fn check_retry(story: &Story) {
     let site = &story.site;
-    site.bird.state().mood.lenient = true;
+    [&site.bird, &site.eu].iter().for_each(|bird| bird.state().mood.lenient = true);
+    site.office.state().lenient = true;
     site.config.lock().spool.expire_after = 1000 * HOUR;
     site.restart();
     let failed = site.spooled();
@@ -171,7 +213,7 @@ async fn check_retry(story: &Story) {
     }
 }
 
-/// Gives all that Bird delivered.
+/// Gives all that the two accounts delivered.
 fn run(seed: u64) -> Vec<Delivery> {
     in_virtual_time(async {
         let story = unfold(seed).await;
@@ -180,7 +222,9 @@ fn run(seed: u64) -> Vec<Delivery> {
         check_quarantine(&story).await;
         check_after_drain(&story);
         check_retry(&story).await;
-        std::mem::take(&mut story.site.bird.state().deliveries)
+        [&story.site.bird, &story.site.eu]
+            .map(|bird| std::mem::take(&mut bird.state().deliveries))
+            .concat()
     })
 }
 
@@ -210,6 +254,7 @@ fn the_promises_hold_for_every_seed() {
     let released = QUARANTINED.load(Ordering::Relaxed);
     println!("{count} seeds: {all} requests delivered, {batched} in batches; {released} released");
     assert!(count < 100 || released > 0, "the stories no longer reach the quarantine");
+    assert!(count < 100 || REPEATED_BY_SMTP.load(Ordering::Relaxed) > 0, "no SMTP reply is lost");
     assert!(count < 100 || batched > 0, "the stories no longer reach the batch code");
 }
 

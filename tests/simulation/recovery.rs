@@ -54,7 +54,7 @@ fn after_a_lost_index_unsent_mail_goes_and_whatever_may_have_gone_is_parked() {
 fn nothing_cuts_short_the_wait_for_birds_list_after_a_batch_was_broken_up() {
     let hurry_ups: [fn(&Site); 4] = [
         Site::restart,
-        |site| site.relay().unwrap().flush().unwrap(),
+        |site| site.relay().unwrap().flush(None).unwrap(),
         |site| _ = site.change(Action::Retry, |_| true),
         |site| {
             site.change(Action::Quarantine, |it| it.ambiguity().is_some());

@@ -1,4 +1,4 @@
-//! A relay with its disk, its wall clock and its Bird, which can be stopped and started again.
+//! A relay with its disk, its wall clock and its upstreams, which can be stopped and started again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -6,18 +6,27 @@ use std::time::Duration;
 
 use bird_relay::config::Config;
 use bird_relay::engine::{Action, Chosen, Effect, Engine};
-use bird_relay::queue::{AccountId, Request, RequestId};
+use bird_relay::queue::{AccountId, Event, Request, RequestId};
 use bird_relay::rules::Limiter;
-use bird_relay::upstream::bird;
+use bird_relay::upstream::smtp::Smtp;
+use bird_relay::upstream::{Upstream, bird};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::bird::{Bird, EPOCH};
 use crate::disk::Disk;
+use crate::limiter::Windows;
+use crate::office::Office;
 use crate::{MINUTE, any_span};
 
 pub struct Site {
     pub bird: Bird,
+    /// A second account and an SMTP host, which the configuration may name.
+    pub eu: Bird,
+    pub office: Office,
+    /// When it was killed, and the queue id of each possible duplicate that it has logged.
+    pub kills: Mutex<Vec<Duration>>,
+    pub warnings: Arc<Mutex<Vec<String>>>,
     pub disk: Arc<Disk>,
     /// For the next start.
     pub config: Mutex<Config>,
@@ -36,8 +45,13 @@ pub fn config_with(rules: &str) -> Config {
 
 impl Site {
     pub fn start(bird: Bird, config: Config, rng: fastrand::Rng) -> Arc<Self> {
+        let own = &mut rng.clone();
         let site = Self {
             bird,
+            eu: Bird::new([own.u64(1..15), own.u64(1..4)], Windows::any(own), own.fork()),
+            office: Office::new(own.fork()),
+            kills: Mutex::default(),
+            warnings: Arc::default(),
             disk: Arc::default(),
             config: Mutex::new(config),
             skew: Arc::default(),
@@ -57,6 +71,7 @@ impl Site {
     /// kill -9.
     pub fn kill(&self) {
         if let Some(relay) = self.relay.lock().take() {
+            self.kills.lock().push(self.bird.now());
             let fault = relay.halt("killed".into()).to_string();
             assert!(fault.ends_with("killed") || fault.ends_with("the power failed"), "{fault}");
         }
@@ -76,13 +91,30 @@ impl Site {
         let config = Arc::new(self.config.lock().clone());
         let relay = Engine::open(self.disk.clone(), config.clone(), seed, wall).unwrap();
         relay.subscribe(bird_relay::report::log::write);
+        let warnings = self.warnings.clone();
+        relay.subscribe(move |event| {
+            if let Event::MayDuplicate { request, .. } = event {
+                warnings.lock().push(request.id.to_string());
+            }
+        });
         let rng = Mutex::new(rng);
         let syncing = move || sleep(any_span(&mut rng.lock(), Duration::from_millis(50)));
         tokio::spawn(relay.clone().write(syncing));
         tokio::spawn(relay.clone().keep_time());
         tokio::spawn(relay.clone().do_chores(5 * MINUTE));
-        let upstream = bird::Bird::new(self.bird.clone(), AccountId::of(&[]), config);
-        relay.connect(bird::NAME, upstream).unwrap();
+        let mut upstreams = Vec::<Arc<dyn Upstream>>::new();
+        for (settings, api) in config.accounts().zip([&self.bird, &self.eu]) {
+            upstreams.push(bird::Bird::new(
+                api.clone(),
+                AccountId::of(&[]),
+                &settings,
+                config.clone(),
+            ));
+        }
+        for settings in config.smtp_hosts() {
+            upstreams.push(Smtp::new(self.office.clone(), &settings));
+        }
+        relay.connect(upstreams).unwrap();
         *self.relay.lock() = Some(relay);
     }
 

@@ -11,6 +11,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod certificates;
+mod host;
 mod postfix;
 mod process;
 mod redis;
@@ -22,6 +23,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use certificates::{Authority, Identity};
+pub use host::{Host, Taken};
 pub use postfix::Postfix;
 pub use process::{Finished, Process, command, run, run_with_input};
 pub use redis::Redis;

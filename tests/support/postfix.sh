@@ -3,6 +3,8 @@
 # It has its own configuration and queue, and retries after seconds. Run as root.
 # It answers each line of input with the number of messages in the queue.
 #
+# With smtpd_sasl_auth_enable=yes, it knows the user "relay" with the password "s3cret".
+#
 # usage: postfix.sh NEW_DIRECTORY PORT SMARTHOST_PORT [NAME=VALUE...]
 set -euo pipefail
 PATH=$PATH:/usr/sbin
@@ -70,6 +72,14 @@ scache    unix - - n -     1 scache
 postlog   unix-dgram n - n - 1 postlogd
 EOF
 [ $# -eq 0 ] || postconf -c "$etc" -e "$@"
+if [ "$(postconf -c "$etc" -h smtpd_sasl_auth_enable)" = yes ]; then
+  mkdir "$etc/sasl"
+  printf 'pwcheck_method: auxprop\nauxprop_plugin: sasldb\nsasldb_path: %s\n' "$etc/sasldb" \
+    > "$etc/sasl/smtpd.conf"
+  echo s3cret | saslpasswd2 -p -c -f "$etc/sasldb" -u postfix.test relay
+  chown postfix "$etc/sasldb"
+  postconf -c "$etc" -e "cyrus_sasl_config_path = $etc/sasl" "smtpd_sasl_local_domain = postfix.test"
+fi
 # Postfix waits for a main.cf that has only just been written.
 touch -d '-1 min' "$etc"/*.cf
 

@@ -14,6 +14,8 @@ use crate::admin::format::{counted, figure, span};
 use crate::admin::http_state::HttpState;
 use crate::admin::queue::preview;
 use crate::admin::status::{Cluster, Status};
+use crate::admin::upstreams::Upstream;
+use crate::mail::Route;
 
 const ROWS: usize = 10;
 const REFRESH_SECONDS: u64 = 5;
@@ -44,7 +46,8 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
             }
         }
         (figures(&status))
-        @if let Some(hint) = status.batching_advice() { p.banner.hint { (advice(&hint)) } }
+        @if status.sole_upstream().is_none() { (upstreams(&status)) }
+        @for hint in status.batching_advice() { p.banner.hint { (advice(&hint)) } }
         @if let Some(sandbox) = &http.sandbox { (inbox::list(sandbox)) }
         (plot::plots(&trend, &status))
         @if let Some(cluster) = &status.cluster { (peers(cluster)) }
@@ -57,35 +60,69 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
     Ok(document(&title, live.then_some(REFRESH_SECONDS), aside, body))
 }
 
+fn tile(label: &str, value: String, detail: String) -> Markup {
+    html! { div.card { dt { (untrusted(label)) } dd.figure { (value) } dd { (detail) } } }
+}
+
 fn figures(status: &Status) -> Markup {
-    let Status { queue, drain, spool, .. } = status;
-    let tile = |label: &str, value: String, detail: String| {
-        html! { div.card { dt { (untrusted(label)) } dd.figure { (value) } dd { (detail) } } }
-    };
+    let Status { queue, spool, .. } = status;
     let oldest = queue.oldest.as_ref().map(|oldest| span(oldest.age_seconds));
-    let drained = drain.drained_in_seconds.filter(|_| queue.pending > queue.postponed);
-    let basis = match drained {
-        None => status.outlook(),
-        Some(_) if drain.paused => "after the drain resumes".into(),
-        Some(_) if status.batching.in_use => "at the quota's pace, with batches".into(),
-        Some(_) => "at the quota's pace".into(),
-    };
     let room = format!("of {}; {} free", ByteSize(spool.max_bytes), ByteSize(spool.free_bytes));
     html! {
         dl.figures {
             (tile("Waiting", figure(queue.pending), oldest.map_or("nothing to send".into(), |age| format!("the oldest for {age}"))))
-            (tile("Time to drain", drained.map_or("–".into(), span), basis))
-            @for policy in &status.quota {
-                @let limit = policy.allowance().map_or("limit unknown".into(), |it| format!("of {it}"));
-                @let reset = policy.resets_in_seconds.map(|s| format!("; resets in {}", span(s)));
-                (tile(
-                    &format!("{} left", policy.policy),
-                    policy.remaining.map_or("–".into(), figure),
-                    limit + reset.as_deref().unwrap_or("; no reading yet"),
-                ))
-            }
-            @if status.quota.is_empty() { (tile("Quota", "–".into(), "Bird names it with the first send".into())) }
+            @if let Some(sole) = status.sole_upstream() { (pace(status, sole)) }
             (tile("Spool", ByteSize(spool.bytes).to_string(), room))
+        }
+    }
+}
+
+/// The tiles for the time to drain and the quota.
+fn pace(status: &Status, upstream: &Upstream) -> Markup {
+    let Upstream { pending, postponed, drain, quota, batching, .. } = upstream;
+    let drained = drain.drained_in_seconds.filter(|_| pending > postponed);
+    let basis = match drained {
+        None => status.outlook(upstream),
+        Some(_) if drain.paused => "after the drain resumes".into(),
+        Some(_) if batching.in_use => "at the quota's pace, with batches".into(),
+        Some(_) => "at the quota's pace".into(),
+    };
+    html! {
+        (tile("Time to drain", drained.map_or("–".into(), span), basis))
+        @for policy in quota {
+            @let limit = policy.allowance().map_or("limit unknown".into(), |it| format!("of {it}"));
+            @let reset = policy.resets_in_seconds.map(|s| format!("; resets in {}", span(s)));
+            (tile(
+                &format!("{} left", policy.policy),
+                policy.remaining.map_or("–".into(), figure),
+                limit + reset.as_deref().unwrap_or("; no reading yet"),
+            ))
+        }
+        @if quota.is_empty() { (tile("Quota", "–".into(), "Bird names it with the first send".into())) }
+    }
+}
+
+fn upstreams(status: &Status) -> Markup {
+    html! {
+        section.card id="upstreams" {
+            h2 { "Upstreams" }
+            div.scroll { table {
+                thead { tr {
+                    th { "Name" } th.narrow { "Kind" } th.state { "State" } th.state { "Waiting" }
+                    th { "Drained" } th.subject { "Quota" }
+                } }
+                @for upstream in &status.upstreams {
+                    @let activity = status.activity_of(upstream.drain.paused, upstream.pending);
+                    tbody { tr {
+                        td { (upstream.name) }
+                        td { (upstream.kind) }
+                        td { span class={ "tag " (activity) } { (activity) } }
+                        td { (figure(upstream.pending)) }
+                        td { (status.outlook(upstream)) }
+                        td { @for policy in &upstream.quota { div { (untrusted(&policy.policy)) ": " (policy.standing()) } } }
+                    } }
+                }
+            } }
         }
     }
 }
@@ -94,6 +131,7 @@ fn figures(status: &Status) -> Markup {
 fn waiting_for(status: &Status) -> &'static str {
     let in_line = status.queue.waiting + status.queue.held > 0;
     match (in_line, status.drain.paused, status.quota.is_empty()) {
+        _ if status.sole_upstream().is_none() => "Waiting",
         (true, true, _) => "Waiting for the pause to end",
         (true, false, false) => "Waiting for the quota",
         _ => "Waiting",
@@ -140,7 +178,10 @@ fn row(entry: &Entry) -> Markup {
         tbody {
             tr {
                 td { code { (entry.id) } }
-                td { span class={ "tag " (state) } { (state) } }
+                td {
+                    span class={ "tag " (state) } { (state) }
+                    @if entry.upstream != Route::DEFAULT_NAME { br; small { (entry.upstream) } }
+                }
                 td { (age(entry.accepted)) }
                 (cell(&entry.from))
                 (cell(&format!("{to}{more}")))

@@ -6,6 +6,7 @@ use super::markup::untrusted;
 use crate::admin::format::{figure, span};
 use crate::admin::status::Status;
 use crate::admin::trend::{HOUR, SLOT_SECONDS, Slot, Trend};
+use crate::admin::upstreams::tightest_policies;
 
 /// A relay that has just started shows minutes, not an hour that is mostly blank.
 const SPANS: [u64; 4] = [300, 900, 1800, HOUR];
@@ -62,7 +63,7 @@ pub fn plots(trend: &Trend, status: &Status) -> Markup {
     let pauses = html! { @if was_paused { span.key.pause { "paused" } } };
     html! {
         div.plots {
-            @for name in status.tightest_policies().into_keys().rev() {
+            @for name in tightest_policies(&status.quota).into_keys().rev() {
                 @let used = |slot: &Slot| slot.quota.get(name).map(|quota| quota.used);
                 @let limit = |slot: &Slot| slot.quota.get(name).map(|quota| quota.limit);
                 figure.card.quota {

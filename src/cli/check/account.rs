@@ -1,35 +1,57 @@
-//! Checks the key, the domains that it may send from, and Redis.
+//! Checks each Bird account's key, and the domains that it may send from.
 
 use super::findings::{GIVE_ACCESS, Report};
 use crate::admin::format::counted;
 use crate::cli::permission;
-use crate::config::Config;
+use crate::config::{Api, Config};
 use crate::upstream::bird::{Account, Client, Domain, ReadError};
 
 pub async fn check(config: &Config, offline: bool, report: &mut Report) {
-    const GIVE_KEY: &str =
-        "Put the key, alone, in BIRD_API_KEY or in the file that api.key_file names.";
-    match Account::find(&config.api) {
-        Ok(Some(account)) if offline => {
-            report.ok("key", format_args!("found, for {}; not tried", account.base_url));
+    let (mut accounts, mut verified) = (Vec::new(), Some(Vec::new()));
+    for settings in config.accounts() {
+        let first_finding = report.findings.len();
+        let account = find(config, &settings, report);
+        let domains = match &account {
+            Some(account) if offline => {
+                report.ok("key", format_args!("found, for {}; not tried", account.base_url));
+                None
+            }
+            Some(account) => ask_bird(&settings, account, report).await,
+            None if settings.route.is_default() && !config.uses_api() => continue,
+            None => None,
+        };
+        if account.is_some() && accounts.contains(&account) {
+            let advice =
+                "Two upstreams would each spend one quota in full. Route this mail to the first.";
+            report.warn("key", "another upstream has the same key", advice);
         }
-        Ok(Some(account)) => ask_bird(config, &account, report).await,
-        Ok(None) => report.fail("key", "there is no API key", GIVE_KEY),
+        accounts.push(account);
+        if settings.route.is_default() {
+            report.verified_domains = domains.clone();
+        } else {
+            let own = report.findings[first_finding..].iter_mut();
+            own.for_each(|finding| finding.message.insert_str(0, &format!("{}: ", settings.route)));
+        }
+        verified = verified.zip(domains).map(|(others, own)| [others, own].concat());
+    }
+    if let Some(verified) = verified.filter(|_| !accounts.is_empty()) {
+        judge_senders(config, &verified, report);
+    }
+}
+
+fn find(config: &Config, settings: &Api, report: &mut Report) -> Option<Account> {
+    let give_key = match settings.route.is_default() {
+        true => "Put the key, alone, in BIRD_API_KEY or in the file that api.key_file names.",
+        false => "Put the key, alone, in the file that its key_file names.",
+    };
+    match Account::find(settings) {
+        Ok(Some(account)) => return Some(account),
+        Ok(None) if !config.uses_api() => {}
+        Ok(None) => report.fail("key", "there is no API key", give_key),
         Err(error) if permission::is_denied(&error) => report.fail("key", error, GIVE_ACCESS),
-        Err(error) => report.fail("key", error, GIVE_KEY),
+        Err(error) => report.fail("key", error, give_key),
     }
-    let Some(cluster) = config.cluster.as_ref().filter(|_| !offline) else { return };
-    match crate::cluster::check(cluster, config).await {
-        Ok(()) => report.ok("cluster", "Redis answers and runs scripts"),
-        Err(error) if error.is::<crate::cluster::OtherRegion>() => {
-            report.fail("cluster", error, "Until then this relay would work alone.")
-        }
-        Err(error) => report.fail(
-            "cluster",
-            format_args!("Redis is unavailable: {error}"),
-            "Check cluster.redis_url and its password. Until then this relay would work alone.",
-        ),
-    }
+    None
 }
 
 /// What reads can tell about whether a key may send. The scope for sending includes reading the
@@ -52,10 +74,14 @@ async fn key_access(client: &Client) -> Result<KeyAccess, ReadError> {
     }
 }
 
-async fn ask_bird(config: &Config, account: &Account, report: &mut Report) {
-    let client = match Client::new(account, config.api.timeout) {
+/// Gives the verified domains, if they can be read.
+async fn ask_bird(settings: &Api, account: &Account, report: &mut Report) -> Option<Vec<String>> {
+    let client = match Client::new(account, settings.timeout) {
         Ok(client) => client,
-        Err(error) => return report.fail("key", error, "Install the package ca-certificates."),
+        Err(error) => {
+            report.fail("key", error, "Install the package ca-certificates.");
+            return None;
+        }
     };
     let url = &account.base_url;
     const GIVE_SCOPE: &str =
@@ -72,7 +98,8 @@ async fn ask_bird(config: &Config, account: &Account, report: &mut Report) {
                 "{url}: 403 for the workspace and for the list of messages, which a key that \
                  sends mail may read"
             );
-            return report.fail("key", message, GIVE_SCOPE);
+            report.fail("key", message, GIVE_SCOPE);
+            return None;
         }
         Err(error) => {
             let advice = match error {
@@ -82,15 +109,14 @@ async fn ask_bird(config: &Config, account: &Account, report: &mut Report) {
                 ReadError::Unavailable(_) => {
                     "Check DNS, the firewall and HTTPS_PROXY, or try again later."
                 }
-                _ => {
-                    "Check the wallet, and that api.base_url or BIRD_BASE_URL is the key's region."
-                }
+                _ => "Check the wallet, and that base_url or BIRD_BASE_URL is the key's region.",
             };
-            return report.fail("key", format_args!("{url}: {error}"), advice);
+            report.fail("key", format_args!("{url}: {error}"), advice);
+            return None;
         }
     }
     match client.domains().await {
-        Ok(domains) => judge_domains(config, domains, report),
+        Ok(domains) => return Some(judge_domains(domains, report)),
         Err(ReadError::Forbidden) => {
             report.ok(
                 "domains",
@@ -101,9 +127,10 @@ async fn ask_bird(config: &Config, account: &Account, report: &mut Report) {
             report.warn("domains", format_args!("cannot be listed: {error}"), "Try again later.");
         }
     }
+    None
 }
 
-fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
+fn judge_domains(domains: Vec<Domain>, report: &mut Report) -> Vec<String> {
     let names = |verified| -> Vec<_> {
         domains.iter().filter(|each| each.verified == verified).map(|d| d.name.clone()).collect()
     };
@@ -129,13 +156,20 @@ fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
             "Compare its DNS records with those that Bird shows.",
         );
     }
+    verified
+}
+
+/// `verified` are the domains of all accounts.
+fn judge_senders(config: &Config, verified: &[String], report: &mut Report) {
     let senders = [
         ("mail.default_from".into(), config.mail.default_from.as_ref()),
         ("notices.from".into(), config.notices.as_ref().map(|notices| &notices.from)),
     ];
     let rules = config.mail.sender_rule.iter().enumerate();
     let rules = rules.map(|(at, rule)| (format!("mail.sender_rule[{at}].from"), Some(&rule.from)));
-    let tables = config.rule.iter().enumerate();
+    let is_host = |name: &String| config.smtp_hosts().any(|host| host.route.name() == name);
+    let tables =
+        config.rule.iter().enumerate().filter(|(_, it)| !it.upstream.as_ref().is_some_and(is_host));
     let tables = tables.map(|(at, rule)| (format!("rule[{at}].from"), rule.from.as_ref()));
     for (key, address) in senders.into_iter().chain(rules).chain(tables) {
         let sender = address.and_then(|text| crate::convert::configured_sender(text));
@@ -148,5 +182,4 @@ fn judge_domains(config: &Config, domains: Vec<Domain>, report: &mut Report) {
             report.warn("domains", message, "Use an address at one that is, or verify it at Bird.");
         }
     }
-    report.verified_domains = Some(verified);
 }

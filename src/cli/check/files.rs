@@ -174,7 +174,12 @@ fn secrets(config: &Config, relay: Option<u32>, report: &mut Report) {
         config.listener.iter().filter_map(|l| l.private_key.as_ref().or(l.certificate.as_ref()));
     let in_config = config.http.token.is_some()
         || config.cluster.as_ref().is_some_and(|cluster| cluster.redis_url.0.contains('@'));
-    let files = keys.chain(&config.api.key_file).chain(config.source.iter().filter(|_| in_config));
+    let of_upstreams =
+        config.upstream.iter().flat_map(|it| [&it.key_file, &it.password_file]).flatten();
+    let files = keys
+        .chain(&config.api.key_file)
+        .chain(of_upstreams)
+        .chain(config.source.iter().filter(|_| in_config));
     let files: std::collections::BTreeSet<_> =
         files.filter_map(|f| f.canonicalize().ok()).collect();
     for file in files {

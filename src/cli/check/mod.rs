@@ -5,6 +5,7 @@ mod files;
 mod findings;
 mod ports;
 mod rules;
+mod servers;
 
 use std::process::ExitCode;
 
@@ -19,7 +20,7 @@ pub struct Args {
     /// Check the set-up of `serve --sandbox`, which needs no key
     #[arg(long)]
     sandbox: bool,
-    /// Ask neither Bird nor Redis
+    /// Ask neither Bird, nor an SMTP host, nor Redis
     #[arg(long)]
     offline: bool,
 }
@@ -35,6 +36,7 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
             if !args.sandbox {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                 runtime.block_on(account::check(&config, args.offline, &mut report));
+                runtime.block_on(servers::check(&config, args.offline, &mut report));
                 runtime.shutdown_background();
             }
         }

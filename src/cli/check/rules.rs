@@ -23,6 +23,11 @@ pub fn check(config: &Config, report: &mut Report) {
             let advice = "Give it one, such as priority, limit or allowed_to, or remove it.";
             report.warn(SUBJECT, format_args!("{}: {rule} has no action", place("")), advice);
         }
+        let is_account = |name: &String| config.accounts().any(|it| it.route.name() == name);
+        if rule.when.unconvertible == Some(true) && rule.upstream.as_ref().is_some_and(is_account) {
+            let message = format!("{}: no Bird account can carry such mail", place(".upstream"));
+            report.warn(SUBJECT, message, r#"Name an upstream of the kind "smtp"."#);
+        }
         for (key, pattern) in regular_expressions(rule) {
             let message =
                 format!("{}: {pattern:?} is not read as a regular expression", place(&key));
@@ -32,6 +37,13 @@ pub fn check(config: &Config, report: &mut Report) {
             let message = format!("{}: {pattern:?} also allows look-alike domains", place(key));
             let advice = r#"Write "*@example.com", and "*@*.example.com" for its subdomains."#;
             report.warn(SUBJECT, message, advice);
+        }
+    }
+    for (index, upstream) in config.upstream.iter().enumerate() {
+        if config.rule.iter().all(|rule| rule.upstream.as_ref() != Some(&upstream.name)) {
+            let (place, name) = (config.place(&format!("upstream[{index}]")), &upstream.name);
+            let advice = format!("Add a [[rule]] with upstream = {name:?}, or remove it.");
+            report.warn(SUBJECT, format_args!("{place}: no rule sends mail to {name}"), advice);
         }
     }
     let count = config.rule.iter().count() as u64;

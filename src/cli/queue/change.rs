@@ -1,5 +1,4 @@
-//! The `queue` commands that change something: `retry`, `delete`, `quarantine`, `release`, `flush`,
-//! `pause` and `resume`.
+//! The `queue` commands that change mail: `retry`, `delete`, `quarantine` and `release`.
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -8,17 +7,27 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::session::Session;
+use super::steer::why_not_sending;
 use crate::admin::control::ControlRequest;
 use crate::admin::entry::State;
 use crate::admin::filter::Filter;
 use crate::admin::format::{counted, figure};
 use crate::admin::queue::{Action, Changed};
-use crate::admin::status::{Pause, Status};
 use crate::cli::output::{Exit, Out, remark};
 use crate::queue::QueueId;
 
-const CONDITIONS: [&str; 9] =
-    ["ids", "state", "from", "to", "user", "client", "rule", "older_than", "newer_than"];
+const CONDITIONS: [&str; 10] = [
+    "ids",
+    "state",
+    "from",
+    "to",
+    "user",
+    "client",
+    "rule",
+    "upstream",
+    "older_than",
+    "newer_than",
+];
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("mail").args(CONDITIONS).arg("all").required(true).multiple(true))]
@@ -127,7 +136,9 @@ pub fn run(mut session: Session, action: Action, chosen: Selection) -> anyhow::R
     if lets_go && changed > 0 {
         // The change is made, even if the relay has stopped since.
         let status = session.status(&ControlRequest::Status).ok();
-        lines.extend(status.as_ref().and_then(why_not_sending));
+        lines.extend(
+            status.as_ref().and_then(|it| why_not_sending(it, chosen.filter.upstream.as_deref())),
+        );
     }
     lines.iter().try_for_each(|line| session.out.line(line))?;
     session.out.end(exit)
@@ -152,39 +163,4 @@ fn explain_no_match(session: &mut Session, action: Action, id: QueueId) -> anyho
         }
         _ => session.explain_absence(id)?,
     })
-}
-
-/// Why nothing will be sent until the operator does something more.
-fn why_not_sending(status: &Status) -> Option<String> {
-    if status.drain.cause == Some(Pause::Operator) {
-        Some(format!("The drain is paused until {}.", status.command("queue resume")))
-    } else {
-        (!status.running)
-            .then(|| "The relay is stopped. It tries everything when it starts.".into())
-    }
-}
-
-pub fn pause_or_flush(mut session: Session, request: ControlRequest) -> anyhow::Result<ExitCode> {
-    let status = session.status(&request)?;
-    let pending = counted(status.queue.pending, "request");
-    let (line, exit) = match (request, why_not_sending(&status)) {
-        (ControlRequest::Pause, _) => {
-            let under_way = match status.queue.sending {
-                0 => String::new(),
-                count => format!(" {} under way will finish.", counted(count, "request")),
-            };
-            let resume = status.command("queue resume");
-            (format!("Paused. Mail is taken and kept until {resume}.{under_way}"), Exit::Done)
-        }
-        (ControlRequest::Resume, Some(reason)) => (format!("Resumed. {reason}"), Exit::Done),
-        (ControlRequest::Resume, None) => (format!("Resumed, with {pending} to send."), Exit::Done),
-        (_, Some(reason)) => (reason, Exit::NotNow),
-        (_, None) => (format!("Trying now, within the quota: {pending} to send."), Exit::Done),
-    };
-    if session.json {
-        session.out.json(&status)?;
-    } else {
-        session.out.line(line)?;
-    }
-    session.out.end(exit)
 }

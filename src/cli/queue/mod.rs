@@ -6,6 +6,7 @@ mod list;
 mod recover;
 mod session;
 mod show;
+mod steer;
 
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ use self::session::Session;
 use super::control_client::ControlClient;
 use super::output::Out;
 use super::target::SpoolChoice;
-use crate::admin::control::ControlRequest;
+use crate::admin::control::Steering;
 use crate::admin::filter::Filter;
 use crate::admin::queue::Action;
 use crate::cli::global::Global;
@@ -49,18 +50,18 @@ enum Command {
     /// Put quarantined mail back in line
     #[command(override_usage = "bird-relay queue release [OPTIONS] <ID...|FILTERS|--all>")]
     Release(change::Selection),
-    /// Print a message as the JSON that goes to Bird, one request a line
+    /// Print what goes to Bird or an SMTP host for a message, as JSON, one request a line
     Export {
         /// A queue id
         #[arg(value_parser = id::parse)]
         id: QueueId,
     },
     /// Try now: end every back-off, and a pause caused by an error. The quota still holds
-    Flush,
+    Flush(steer::Scope),
     /// Stop sending, across restarts too. Mail is still taken and kept
-    Pause,
+    Pause(steer::Scope),
     /// End a pause
-    Resume,
+    Resume(steer::Scope),
     /// Rebuild a lost or damaged index from the segment files, with the relay stopped
     Recover {
         /// Rebuild even an index that opens, which loses the history and parks mail in doubt
@@ -82,9 +83,9 @@ pub fn run(global: &Global, Args { spool, command }: Args) -> anyhow::Result<Exi
         Command::Quarantine(chosen) => change::run(session()?, Action::Quarantine, chosen),
         Command::Release(chosen) => change::run(session()?, Action::Release, chosen),
         Command::Export { id } => show::export(session()?, id),
-        Command::Flush => change::pause_or_flush(session()?, ControlRequest::Flush),
-        Command::Pause => change::pause_or_flush(session()?, ControlRequest::Pause),
-        Command::Resume => change::pause_or_flush(session()?, ControlRequest::Resume),
+        Command::Flush(scope) => steer::run(session()?, Steering::Flush, scope),
+        Command::Pause(scope) => steer::run(session()?, Steering::Pause, scope),
+        Command::Resume(scope) => steer::run(session()?, Steering::Resume, scope),
         Command::Recover { force } => recover::run(global, &spool, force),
     }
 }

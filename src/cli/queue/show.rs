@@ -79,9 +79,11 @@ fn message(out: &mut Out, requests: &[Entry], status: &Status) -> anyhow::Result
             ("To", Some(to)),
             ("Instead of", Some(request.redirected.join(", ")).filter(|list| !list.is_empty())),
             ("State", Some(request.state.name() + &ended.unwrap_or_default())),
+            ("Upstream", (!request.route().is_default()).then(|| request.upstream.clone())),
             ("Priority", priority.map(|priority| priority.name().into())),
             ("Attempts", Some(request.attempts.to_string() + &last.unwrap_or_default())),
             ("Bird's id", request.bird_id.clone()),
+            ("Reply", request.upstream_id.clone().filter(|_| request.route().is_smtp())),
             ("Error", request.error.clone()),
             ("Next", next(request, status)),
         ];
@@ -98,11 +100,14 @@ fn rows<const N: usize>(out: &mut Out, facts: [(&str, Option<String>); N]) -> an
 /// What will happen to the request, or what the operator can do about it.
 fn next(request: &Entry, status: &Status) -> Option<String> {
     let retry = status.command(&format!("queue retry {}", request.id));
+    let route = request.route();
+    let upstream = status.upstreams.iter().find(|upstream| upstream.route() == route)?;
+    let drain = &upstream.drain;
     Some(match request.state {
         state if state.is_finished() => return None,
-        State::Sending => "Bird's answer".into(),
+        State::Sending => format!("{}'s answer", route.title()),
         State::Failed | State::Parked if request.maybe_sent => {
-            format!("Bird may already have it; {retry} risks a duplicate")
+            format!("{} may already have it; {retry} risks a duplicate", route.title())
         }
         State::Failed | State::Parked => format!("nothing, until {retry}"),
         State::Quarantined => {
@@ -113,14 +118,16 @@ fn next(request: &Entry, status: &Status) -> Option<String> {
             let release = status.command(&format!("queue release {}", request.id));
             format!("nothing, until {release}{}", String::from_iter(by))
         }
-        _ if status.drain.paused => format!("it waits: {}", status.drain.reason.as_ref()?),
+        _ if drain.paused => format!("it waits: {}", drain.reason.as_ref()?),
         _ if !status.running => "it waits for the relay to start".into(),
+        State::Ambiguous if route.is_smtp() => "it goes again, which may make a duplicate".into(),
         State::Ambiguous => "it goes again under the same key, so Bird sends it once".into(),
-        _ if status.drain.drained_in_seconds.is_none() => "it goes in its turn".into(),
+        _ if route.is_smtp() && request.error.is_some() => "it is tried again after a wait".into(),
+        _ if route.is_smtp() || drain.drained_in_seconds.is_none() => "it goes in its turn".into(),
         _ => format!(
             "it goes in its turn; the backlog of {} is drained {}",
-            counted(status.queue.pending, "request"),
-            status.outlook()
+            counted(upstream.pending, "request"),
+            status.outlook(upstream)
         ),
     })
 }

@@ -16,10 +16,13 @@ impl Account {
     /// `None` if no key is given anywhere.
     pub fn find(api: &config::Api) -> anyhow::Result<Option<Self>> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let (text, source) = match (variable("BIRD_API_KEY"), &api.key_file) {
+        let in_variable = variable("BIRD_API_KEY").filter(|_| api.route.is_default());
+        let table =
+            if api.route.is_default() { "api.".into() } else { format!("{}'s ", api.route) };
+        let (text, source) = match (in_variable, &api.key_file) {
             (Some(key), _) => (key, "BIRD_API_KEY".to_owned()),
             (None, Some(path)) => {
-                let source = format!("api.key_file {}", path.display());
+                let source = format!("{table}key_file {}", path.display());
                 let bytes = std::fs::read(path).with_context(|| format!("cannot read {source}"))?;
                 (encoding_rs::UTF_8.decode(&bytes).0.into_owned(), source)
             }
@@ -37,7 +40,7 @@ impl Account {
                 (None, Some(region)) => format!("https://{region}.platform.bird.com"),
                 (None, None) => bail!(
                     "{source} names no region: a key starts like bk_us1_ or bk_eu1_. \
-                 Check the key, or set api.base_url"
+                 Check the key, or set {table}base_url"
                 ),
             };
         let base_url = Url::parse(base_url.trim()).context("the API's base URL is not a URL")?;

@@ -5,7 +5,6 @@ mod answer;
 mod api;
 mod client;
 mod payload;
-mod present_rules;
 mod refusal;
 mod sender;
 pub mod wire;
@@ -14,6 +13,7 @@ pub use account::Account;
 pub use answer::Response;
 pub use api::{Api, ReadError, Search};
 pub use client::{Client, Domain};
-pub use payload::{Edits, NAME, new_payload, prepare, request_bytes, write_content};
-pub use present_rules::{present_rules, under_present_rules};
+pub use payload::{
+    Edits, new_payload, new_payloads, request_bytes, under_present_rules, write_content,
+};
 pub use sender::Bird;

@@ -7,18 +7,17 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::wire::{self, Metadata};
-use crate::convert::{Content, Converted, Identity, Version};
-use crate::mail::{Origin, Priority, Recipient};
-use crate::queue::{Fingerprint, Known, NewMessage, NewPayload, Principal, Request, Summary};
+use crate::config::Config;
+use crate::convert::{Address, Choice, Content, Version};
+use crate::mail::{Priority, Recipient, Route};
+use crate::queue::{NewPayload, Request};
 use crate::spool::frame::{Frame, Kind};
-use crate::upstream::contract::Item;
-
-/// The upstream that `[api]` configures.
-pub const NAME: &str = "bird";
+use crate::upstream::contract::{Item, Renewed};
+use crate::upstream::present_rules::PresentRules;
 
 pub(super) type Headers = Vec<(String, String)>;
 
@@ -50,45 +49,17 @@ impl Edits {
     }
 }
 
-/// A converted message, as admission judges it and the queue keeps it.
-pub fn prepare(converted: Converted, mail_from: String, origin: Origin) -> NewMessage {
-    let (known, identity) = match &converted.identity {
-        Identity::Key(key) => (Known::ByKey, key.as_str()),
-        Identity::Header(header) => (Known::ByHeader, header.as_str()),
-        Identity::None => (Known::ByContentAlone, ""),
-    };
-    let principal = Principal::of(origin.user.as_deref());
-    let mut fingerprint = Fingerprint::new(principal, known, identity, &converted.digest);
-    // A key is the sender's own word that this is the same message, whatever its Date.
-    if known != Known::ByKey {
-        fingerprint.date = converted.date;
-        if converted.date.is_none() {
-            fingerprint.known = Known::ByContentAlone;
-        }
-    }
-    let Converted { mut content, versions, rulings, message_id, submitted_from, .. } = converted;
-    let summary = Summary {
-        origin,
-        mail_from,
-        from: content.from.email.clone(),
-        original_from: Some(submitted_from).filter(|from| *from != content.from.email),
-        subject: content.subject.clone(),
-        message_id,
-        fingerprint: Some(fingerprint),
-        is_notice: false,
-        rules: rulings.names(),
-        limits: rulings.names_of_limits(),
-        header_matches: rulings.header_matches(),
-    };
+pub fn new_payloads(versions: Vec<Version>, mut content: Content) -> Vec<NewPayload> {
     let payload = |version: Version| {
         version.apply_to(&mut content);
         let write = |out: &mut _| write_content(out, &content);
         NewPayload {
+            upstream: version.route,
             priority: version.priority,
             ..new_payload(version.recipients, &version.headers, write)
         }
     };
-    NewMessage { summary, payloads: versions.into_iter().map(payload).collect() }
+    versions.into_iter().map(payload).collect()
 }
 
 pub fn write_content(out: &mut Vec<u8>, content: &Content) {
@@ -99,7 +70,7 @@ pub fn write_content(out: &mut Vec<u8>, content: &Content) {
     serde_json::to_writer(out, content).expect("strings serialise to memory");
 }
 
-/// `write` adds the serialised content.
+/// For the account in `[api]`. `write` adds the serialised content.
 pub fn new_payload(
     recipients: Vec<Recipient>,
     headers: &Headers,
@@ -109,7 +80,7 @@ pub fn new_payload(
     write(&mut bytes);
     let frame = Frame::new(Kind::PAYLOAD, bytes);
     NewPayload {
-        upstream: NAME.into(),
+        upstream: Route::default(),
         priority: Priority::Normal,
         recipients,
         group: wire::group,
@@ -135,6 +106,29 @@ pub fn request_bytes(Item { request, manifest, payload }: &Item) -> Vec<u8> {
     let edited = (!edits.fields.is_empty()).then(|| with_fields(content, &edits.fields));
     let content = edited.as_deref().unwrap_or(content);
     wire::request(&manifest.recipients_of(request), &headers, &metadata(request), content)
+}
+
+/// The edits that give a request the sender which the rules now say.
+pub fn under_present_rules(item: &Item, config: &Config) -> Result<Option<Renewed>, String> {
+    let Item { request, manifest, payload } = item;
+    let ((headers, content), mut edits) = (parts(payload), Edits::of(request));
+    let old = edits.field(content, "from");
+    let old_email = old["email"].as_str().unwrap_or_default();
+    let present = PresentRules::new(&manifest.summary, &headers, config);
+    let Some((Choice { from, replaced }, _)) = present.judge(request, manifest, old_email)? else {
+        return Ok(None);
+    };
+    let name = from.name.or_else(|| old["name"].as_str().map(Into::into));
+    let new = json!(Address { email: from.email.clone(), name });
+    if new == old {
+        return Ok(None);
+    }
+    edits.fields.insert("from".into(), new);
+    if let Some(email) = replaced.filter(|_| edits.field(content, "reply_to").is_null()) {
+        let name = old["name"].as_str().filter(|_| email == old_email).map(Into::into);
+        edits.fields.insert("reply_to".into(), json!([Address { email, name }]));
+    }
+    Ok(Some(Renewed { edits: edits.encode(), from: from.email }))
 }
 
 /// A large payload with only what a refusal is judged by. A small one is not worth the work.

@@ -5,13 +5,13 @@ use serde_json::json;
 
 use super::answer::{Objection, Target};
 use super::payload::{Edits, Headers, parts};
-use super::present_rules::{PresentRules, judged_by};
 use super::wire;
 use crate::config::Config;
 use crate::convert::Tag;
 use crate::mail::{Field, Refusal};
 use crate::queue::{Edit, Manifest, Request};
 use crate::upstream::contract::{Answer, Decision, Item, Outcome};
+use crate::upstream::present_rules::{PresentRules, judged_by};
 
 /// The fields that come from the configuration and not from the client.
 const SETTINGS: [&str; 2] = ["ip_pool_id", "tags"];

@@ -9,7 +9,7 @@ use super::answer::{Kind, Response};
 use super::api::{Api, ReadError, Search};
 use super::payload::{metadata, request_bytes, without_bodies};
 use super::{refusal, wire};
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::convert::MAX_REQUEST_BYTES;
 use crate::queue::AccountId;
 use crate::quota::Endpoint;
@@ -32,14 +32,20 @@ pub struct Bird<A> {
 }
 
 impl<A: Api> Bird<A> {
-    pub fn new(api: A, account: AccountId, config: Arc<Config>) -> Arc<Self> {
-        let settings = &config.api;
+    pub fn new(
+        api: A,
+        account: AccountId,
+        settings: &config::Api,
+        config: Arc<Config>,
+    ) -> Arc<Self> {
         let profile = Profile {
-            title: "Bird".into(),
+            route: settings.route.clone(),
             account,
             concurrency: settings.concurrency,
             timeout: settings.timeout,
-            quota_reserve: settings.quota_reserve,
+            verdict_wait: settings.verdict_wait,
+            gap: Duration::ZERO,
+            quota_reserve: Some(settings.quota_reserve),
             batch: settings.batch.then_some((wire::MAX_BATCH_ITEMS, MAX_REQUEST_BYTES as u64)),
             key_trusted_for: KEY_TRUSTED_FOR,
             key_lock: KEY_LOCK,
@@ -107,7 +113,7 @@ impl<A: Api> Upstream for Bird<A> {
         Box::pin(async move {
             self.api.find(search).await.map_err(|error| LookUpError {
                 is_temporary: matches!(error, ReadError::Unavailable(_) | ReadError::BadKey(_)),
-                reason: error.to_string(),
+                reason: format!("look-up failed: {error}"),
             })
         })
     }

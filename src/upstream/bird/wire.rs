@@ -3,12 +3,11 @@
 //! A request is put together from stored pieces by [`request`]. Bird matches an idempotency key
 //! on exact bytes, so what that function writes is part of the spool format.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::convert::{Address, MAX_HEADERS, MAX_VALUE_CHARS};
+use crate::convert::{Address, MAX_HEADERS};
 use crate::mail::{Field, Recipient};
+use crate::upstream::stand_ins::{original_to, set_apart};
 
 /// Recipients in one request, over `to`, `cc` and `bcc` together.
 pub const MAX_RECIPIENTS: usize = 50;
@@ -19,11 +18,8 @@ pub const MAX_BATCH_ITEMS: usize = 100;
 ///
 /// Bird needs a `to` in each request, so the visible recipients are spread over the requests to
 /// carry the blind ones. Blind recipients that are left over get a request each.
-///
-/// Stand-ins travel with nobody else, since their request names the addresses that they replace.
 pub fn group(recipients: Vec<Recipient>) -> Vec<Vec<Recipient>> {
-    let (stand_ins, recipients): (Vec<_>, Vec<_>) =
-        recipients.into_iter().partition(Recipient::is_stand_in);
+    let (recipients, stand_ins) = set_apart(recipients, MAX_RECIPIENTS);
     let wanted = recipients.len().div_ceil(MAX_RECIPIENTS);
     let (blind, mut visible): (Vec<_>, Vec<_>) =
         recipients.into_iter().partition(|r| r.field == Field::Bcc);
@@ -38,29 +34,8 @@ pub fn group(recipients: Vec<Recipient>) -> Vec<Vec<Recipient>> {
         groups.push(group);
     }
     groups.extend(blind.map(|alone| vec![alone]));
-    let mut by_address: BTreeMap<String, Vec<Recipient>> = BTreeMap::new();
-    for stand_in in stand_ins {
-        by_address.entry(stand_in.mailbox.email.to_lowercase()).or_default().push(stand_in);
-    }
-    groups.extend(
-        by_address.values().flat_map(|same| same.chunks(MAX_RECIPIENTS)).map(<[_]>::to_vec),
-    );
+    groups.extend(stand_ins);
     groups
-}
-
-/// The header that names the addresses which a group of stand-ins replaces, as many as fit.
-pub fn original_to(group: &[&Recipient]) -> Option<(String, String)> {
-    const ROOM: usize = MAX_VALUE_CHARS - " (and 50 more)".len();
-    let mut replaced = group.iter().filter(|it| it.is_stand_in()).map(|it| it.intended());
-    let mut value = replaced.next()?.to_owned();
-    while let Some(next) = replaced.next() {
-        if value.len() + ", ".len() + next.len() > ROOM {
-            value += &format!(" (and {} more)", 1 + replaced.count());
-            break;
-        }
-        value += &format!(", {next}");
-    }
-    Some(("X-Original-To".into(), value))
 }
 
 /// The field in which each member of a group is sent.

@@ -1,16 +1,12 @@
 //! Puts mail that was kept earlier through the rules as they are now, so that mending the
 //! configuration mends the mail, and a retry is no way round a new restriction.
 
-use serde_json::json;
-
-use super::payload::{Edits, Headers, parts};
 use crate::config::Config;
-use crate::convert::{Address, Choice, Claims, check_allowed_from};
+use crate::convert::{Choice, Claims, check_allowed_from};
 use crate::mail::line::quoted;
 use crate::mail::{Recipient, Role, address};
 use crate::queue::{Manifest, Request, Summary};
 use crate::rules::{Fate, RuleSet};
-use crate::upstream::contract::{Item, Renewed};
 
 /// The rules that would match a kept message now, whoever its recipients are.
 pub(super) struct PresentRules<'a> {
@@ -21,22 +17,51 @@ pub(super) struct PresentRules<'a> {
 
 impl<'a> PresentRules<'a> {
     /// `headers` are those of its payload.
-    pub fn new(summary: &'a Summary, headers: &Headers, config: &'a Config) -> Self {
+    pub fn new(summary: &'a Summary, headers: &[(String, String)], config: &'a Config) -> Self {
         let kept = |wanted: &str| {
             let all = headers.iter().map(|(name, value)| (name.as_str(), value));
             let all = all.chain([("Subject", &summary.subject)]);
             let named = all.filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
             named.map(|(_, value)| value.clone()).collect()
         };
-        let rules = config.rules_for_kept(&summary.origin).set;
+        let rules =
+            config.rules_for_kept(&summary.origin).set.for_content(summary.is_unconvertible);
         Self { summary, config, rules: rules.for_header(kept, &summary.header_matches) }
     }
 
     /// The sender that the message would get on its way to `to`, and the rules that would match.
     pub fn towards(&self, to: &str) -> (Option<Choice>, RuleSet) {
+        self.claims().choose(&self.rules.for_recipient(to), &self.config.mail)
+    }
+
+    pub fn claims(&self) -> Claims<'_> {
         let Summary { from, original_from, mail_from, .. } = self.summary;
-        let claims = Claims { from: original_from.as_ref().unwrap_or(from), mail_from };
-        claims.choose(&self.rules.for_recipient(to), &self.config.mail)
+        Claims { from: original_from.as_ref().unwrap_or(from), mail_from }
+    }
+
+    /// The sender that a request is to have in place of `from`, if any, and the rules that give it.
+    /// Fails with the reason if a rule forbids the request.
+    pub fn judge(
+        &self,
+        request: &Request,
+        manifest: &Manifest,
+        from: &str,
+    ) -> Result<Option<(Choice, RuleSet)>, String> {
+        let Some(first) = judged_by(request, manifest) else { return Ok(None) };
+        let (choice, rules) = self.towards(first);
+        // Mail that may have been sent keeps its bytes, or its key would guard nothing.
+        let choice = choice.filter(|_| request.ambiguity().is_none());
+        let from = choice.as_ref().map_or(from, |choice| &choice.from.email);
+        let check_sender =
+            |rules: &RuleSet| check_allowed_from(from, rules).map_err(|it| it.reason);
+        check_sender(&rules)?;
+        for recipient in manifest.recipients_of(request) {
+            self.check_recipient(recipient, manifest)?;
+            if !recipient.is_copy() {
+                check_sender(&self.towards(recipient.intended()).1)?;
+            }
+        }
+        Ok(choice.map(|choice| (choice, rules)))
     }
 
     /// A request's recipients cannot change. So each must be allowed, or still be named by a rule.
@@ -69,7 +94,7 @@ impl<'a> PresentRules<'a> {
 
 /// The sender that this message would get now on its way to `to`, and the rules that would match.
 pub fn present_rules(summary: &Summary, to: &str, config: &Config) -> (Option<Choice>, RuleSet) {
-    PresentRules::new(summary, &Headers::new(), config).towards(to)
+    PresentRules::new(summary, &[], config).towards(to)
 }
 
 /// The recipient whose rules give a request its sender and settings. A copy follows the recipients
@@ -82,43 +107,4 @@ pub(super) fn judged_by<'a>(request: &Request, manifest: &'a Manifest) -> Option
         manifest.recipients_of(request).into_iter().chain(others.map(|(it, _)| it));
     let any = || manifest.recipients_of(request).into_iter().next();
     candidates.find(|it| !it.is_copy()).or_else(any).map(Recipient::intended)
-}
-
-/// `None` if the request can go as it is. Fails with the reason if a rule forbids it.
-pub fn under_present_rules(item: &Item, config: &Config) -> Result<Option<Renewed>, String> {
-    let Item { request, manifest, payload } = item;
-    let summary = &manifest.summary;
-    // The relay's own mail has no client, and its addresses are the operator's.
-    let Some(first) = judged_by(request, manifest).filter(|_| !summary.is_notice) else {
-        return Ok(None);
-    };
-    let ((headers, content), mut edits) = (parts(payload), Edits::of(request));
-    let present = PresentRules::new(summary, &headers, config);
-    let old = edits.field(content, "from");
-    let old_email = old["email"].as_str().unwrap_or_default();
-    let (choice, rules) = present.towards(first);
-    // Mail that may have been sent keeps its bytes, or its key would guard nothing.
-    let choice = choice.filter(|_| request.ambiguity().is_none());
-    let email = choice.as_ref().map_or(old_email, |choice| &choice.from.email);
-    let check_sender = |rules| check_allowed_from(email, &rules).map_err(|refusal| refusal.reason);
-    check_sender(rules)?;
-    for recipient in manifest.recipients_of(request) {
-        present.check_recipient(recipient, manifest)?;
-        if !recipient.is_copy() {
-            check_sender(present.towards(recipient.intended()).1)?;
-        }
-    }
-
-    let Some(Choice { from, replaced }) = choice else { return Ok(None) };
-    let name = from.name.or_else(|| old["name"].as_str().map(Into::into));
-    let new = json!(Address { email: from.email.clone(), name });
-    if new == old {
-        return Ok(None);
-    }
-    edits.fields.insert("from".into(), new);
-    if let Some(email) = replaced.filter(|_| edits.field(content, "reply_to").is_null()) {
-        let name = old["name"].as_str().filter(|_| email == old_email).map(Into::into);
-        edits.fields.insert("reply_to".into(), json!([Address { email, name }]));
-    }
-    Ok(Some(Renewed { edits: edits.encode(), from: from.email }))
 }
