@@ -3,7 +3,6 @@
 import sys
 
 import httpx
-
 from bird import APIStatusError, Bird, RateLimitError, ValidationError
 from bird import _generated as models
 
