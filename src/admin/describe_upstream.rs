@@ -138,6 +138,9 @@ impl Status {
         };
         match upstream.drain.drained_in_seconds {
             _ if upstream.pending == 0 => "nothing is waiting".into(),
+            _ if upstream.drain.cause == Some(Pause::Removed) => {
+                "when it is configured again".into()
+            }
             _ if upstream.route().is_smtp() => "when the host takes it".into(),
             _ if upstream.pending == upstream.postponed => "when Bird takes it".into(),
             Some(seconds) if wait.is_empty() => format!("in about {}", span(seconds)),

@@ -79,9 +79,11 @@ fn admit(
         let (lane, flow) =
             (scheduler.lane(&payload.upstream), message.summary.flow(payload.priority));
         let mut room = lane.room_for(flow, now);
+        // The client knows nothing of a rule's blind copies, which wait for as long as they must.
+        let is_addressed = !payload.recipients.iter().all(Recipient::is_copy);
         if let Some(reason) = lane.stalled(queue) {
-            (stalled, room) = (Some(reason), 0);
-        } else if room == 0 {
+            (stalled, room) = (is_addressed.then_some(reason).or(stalled), 0);
+        } else if room == 0 && is_addressed {
             exhausted = exhausted.max(Some(lane.quota.ledger.hint(now)));
         }
         rooms.insert((payload.upstream.clone(), flow), room);

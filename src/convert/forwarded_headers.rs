@@ -136,7 +136,7 @@ pub fn names_any(value: &str, addresses: &HashSet<String>) -> bool {
         let assigned = word.split_once('=').map(|(_, address)| address);
         addresses.contains(&word) || assigned.is_some_and(|address| addresses.contains(address))
     };
-    !addresses.is_empty() && value.split(|c| " ,;:<>()[]\"".contains(c)).any(names_one)
+    !addresses.is_empty() && value.split(|c| " \t,;:<>()[]\"".contains(c)).any(names_one)
 }
 
 /// Those that must be kept from the other recipients, in lower case.

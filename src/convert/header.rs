@@ -21,6 +21,8 @@ pub struct HeaderField<'a> {
     pub name: &'a str,
     /// As sent: folded, and with its line end.
     pub value: &'a [u8],
+    /// The name and the colon, with any spaces between them.
+    pub label: &'a [u8],
     start: usize,
 }
 
@@ -37,6 +39,19 @@ impl<'a> Header<'a> {
     /// has the form of a field. If no name among them is known, all of it is body. Otherwise,
     /// where the header did not end properly, the last fields with doubtful names go to the body.
     pub fn split(data: &'a [u8], room: &mut usize) -> Result<(Self, &'a [u8]), Rejection> {
+        Self::split_by(data, room, false)
+    }
+
+    /// The same, but all that comes before an empty line stays in the header, as a signer saw it.
+    pub fn split_as_written(data: &'a [u8]) -> Result<(Self, &'a [u8]), Rejection> {
+        Self::split_by(data, &mut { MAX_HEADER_BYTES }, true)
+    }
+
+    fn split_by(
+        data: &'a [u8],
+        room: &mut usize,
+        trusts_empty_line: bool,
+    ) -> Result<(Self, &'a [u8]), Rejection> {
         let mut fields: Vec<HeaderField> = Vec::new();
         let (mut end, mut value_start) = (0, 0);
         let mut separator = None;
@@ -56,7 +71,12 @@ impl<'a> Header<'a> {
             } else if let Some((name, value)) = field_line(line) {
                 value_start = end + line.len() - value.len();
                 after_spaces = after_spaces.or(is_after_spaces.then_some(fields.len()));
-                fields.push(HeaderField { name, value, start: end });
+                fields.push(HeaderField {
+                    name,
+                    value,
+                    label: &data[end..value_start],
+                    start: end,
+                });
             } else {
                 break;
             }
@@ -90,6 +110,7 @@ impl<'a> Header<'a> {
             None => {
                 check_not_broken(rest, fields[fields.len() - 1].name).map(|()| first_doubtful)?
             }
+            Some(_) if trusts_empty_line => fields.len(),
             Some(_) if after_spaces == Some(first_doubtful) => first_doubtful,
             // smtplib and swaks add an empty line after it.
             Some(_) if rest.trim_ascii_start().is_empty() && !is_mime() => first_doubtful,
@@ -170,8 +191,13 @@ pub fn is_listed(name: &str, names: &str) -> bool {
 pub fn field_line(line: &[u8]) -> Option<(&str, &[u8])> {
     let (name, value) = line.split_at(memchr::memchr(b':', line)?);
     let (name, value) = (name.trim_ascii_end(), &value[1..]);
-    // Times and URLs have a colon too.
-    let is_name = name.first()?.is_ascii_alphabetic() && name.iter().all(u8::is_ascii_graphic);
+    // Times and URLs have a colon too. But a name such as `3CX-Id` need not start with a letter.
+    let is_word = || {
+        name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+            && name.iter().filter(|byte| byte.is_ascii_alphabetic()).count() > 2
+    };
+    let is_name =
+        (name.first()?.is_ascii_alphabetic() || is_word()) && name.iter().all(u8::is_ascii_graphic);
     let name = str::from_utf8(name).ok().filter(|_| is_name)?;
     (!value.starts_with(b"//") || is_known(name)).then_some((name, value))
 }
@@ -212,7 +238,9 @@ fn has_bare_cr_line_end(value: &[u8]) -> bool {
 fn check_not_broken(rest: &[u8], previous: &str) -> Result<(), Rejection> {
     let nearby = lines(&rest[..rest.len().min(MAX_HEADER_BYTES)]);
     let mut fields = nearby.take_while(|line| !is_empty_line(line)).filter_map(field_line);
-    if fields.any(|(name, _)| is_listed(name, "bcc content-type content-transfer-encoding")) {
+    if fields
+        .any(|(name, _)| is_listed(name, "bcc resent-bcc content-type content-transfer-encoding"))
+    {
         return Err(Rejection::malformed(format!(
             "the header line after {} is neither a field nor indented to continue one",
             line::quoted(previous)

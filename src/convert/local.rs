@@ -34,8 +34,28 @@ pub fn split_message(data: &[u8]) -> Result<SplitMessage<'_>, Rejection> {
 pub fn with_raw_files_encoded(data: &[u8]) -> Cow<'_, [u8]> {
     let root = mime::top(data).and_then(|_| mime::parse(data, &mut Changes::default()));
     let Ok(root) = root else { return data.into() };
+    let mut files = Vec::new();
+    find_raw_files(&root, &mut files);
+    with_parts_encoded(data, &files)
+}
+
+fn find_raw_files<'p, 'a>(part: &'p Part<'a>, files: &mut Vec<&'p Part<'a>>) {
+    part.children.iter().for_each(|child| find_raw_files(child, files));
+    files.extend(is_raw_file(part).then_some(part));
+}
+
+/// Its bytes are not lines of text, and no transfer encoding guards them.
+pub(super) fn is_raw_file(part: &Part) -> bool {
+    let is_lines = ["text/", "message/"].iter().any(|kind| part.media_type().starts_with(kind));
+    let encoding = &part.transfer_encoding;
+    let is_raw = encoding == "binary" || transfer::changes_nothing(encoding) && !is_lines;
+    is_raw && !part.is_multipart() && !part.body.is_empty()
+}
+
+/// `data` with base64 for the bodies of these `parts`, which lie in it in this order.
+pub(super) fn with_parts_encoded<'a>(data: &'a [u8], parts: &[&Part]) -> Cow<'a, [u8]> {
     let mut edits = Vec::new();
-    encode_raw_files(&root, data, &mut edits);
+    parts.iter().for_each(|part| encode(part, data, &mut edits));
     if edits.is_empty() {
         return data.into();
     }
@@ -50,15 +70,8 @@ pub fn with_raw_files_encoded(data: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// Adds to `edits`, in order, the ranges of `data` to replace and the text for each.
-fn encode_raw_files(part: &Part, data: &[u8], edits: &mut Vec<(Range<usize>, String)>) {
-    part.children.iter().for_each(|child| encode_raw_files(child, data, edits));
-    let is_lines = ["text/", "message/"].iter().any(|kind| part.media_type().starts_with(kind));
-    let encoding = &part.transfer_encoding;
-    let is_raw = encoding == "binary" || transfer::changes_nothing(encoding) && !is_lines;
+fn encode(part: &Part, data: &[u8], edits: &mut Vec<(Range<usize>, String)>) {
     let Some(first_field) = part.header.fields.first() else { return };
-    if !is_raw || part.is_multipart() || part.body.is_empty() {
-        return;
-    }
     let range = |piece: &[u8]| {
         let start = piece.as_ptr().addr() - data.as_ptr().addr();
         start..start + piece.len()

@@ -50,7 +50,9 @@ pub use self::forwarded_headers::{MAX_HEADERS, MAX_VALUE_CHARS, is_converted};
 use self::header::Header;
 use self::layout::Layout;
 pub use self::local::{SplitMessage, split_message, with_raw_files_encoded};
-pub use self::original::{Original, decoded_headers, envelope_sender, with_sender};
+pub use self::original::{
+    Original, decoded_headers, envelope_sender, names_unchecked_senders, with_sender,
+};
 use self::part::Part;
 pub use self::recipients::{MAX_ENVELOPE_RECIPIENTS, accept_recipient, resolve_recipient};
 pub use self::rejection::Rejection;
@@ -140,7 +142,7 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
     };
     let mut originals = Vec::new();
     if plan.goes_by_smtp() {
-        let bytes = original::with_smtp_lines(data, root.as_ref().ok(), &mut changes);
+        let bytes = original::with_smtp_lines(data, root.as_ref().ok(), &mut changes)?;
         originals = plan.originals(&message, &bytes, &mut changes);
     }
     Ok(Converted {

@@ -13,6 +13,7 @@ use super::forwarded_headers::{blind_addresses, names_any};
 use super::header::{Header, HeaderField, has_prefix, is_listed};
 use super::line::quoted;
 use super::part::Part;
+use super::rejection::Rejection;
 use super::sender::{self, Choice, Claims};
 use super::text::with_crlf;
 use super::unlabelled::Unlabelled;
@@ -20,8 +21,13 @@ use super::{address, local, mime};
 use crate::mail::{Mailbox, Priority, Recipient, Route};
 use crate::rules::{RuleSet, pattern};
 
-/// Beside `X-` headers, those in which earlier software may have noted the envelope.
-const ENVELOPE_HEADERS: &str = "apparently-to delivered-to envelope-to";
+/// Fields in which an author means to show an address. In any other, earlier software may have noted
+/// the envelope.
+const AUTHORS_FIELDS: &str = "from sender reply-to to cc subject message-id in-reply-to references \
+    resent-from resent-sender resent-to resent-cc return-path errors-to mail-followup-to \
+    disposition-notification-to return-receipt-to dkim-signature autocrypt";
+/// Mail readers show these beside the From, or in its place.
+const OTHER_SENDERS: &str = "sender resent-from resent-sender";
 
 /// The message as some of its recipients get it through one SMTP host.
 #[derive(Clone, Debug)]
@@ -58,16 +64,35 @@ pub fn envelope_sender(claims: Claims, from: &str, rules: &RuleSet) -> String {
     }
 }
 
-/// Whether the From header can stay as it is written. Under a restriction it must name nobody but
-/// the sender who was checked.
+/// Whether the From header can stay as it is written.
 pub fn keeps_from(header: &Header, choice: &Choice, rules: &RuleSet) -> bool {
-    let named =
-        address::with_whole_names(address::mailboxes(header, "From", Unlabelled::default()));
     let is_chosen = |it: &Mailbox| address::usable(&it.email).as_ref() == Some(&choice.from.email);
-    let is_restricted = rules.iter().any(|rule| rule.allowed_from.is_some());
     choice.from.name.is_none()
-        && named.first().is_some_and(is_chosen)
-        && (!is_restricted || (named.len() == 1 && header.all("From").count() == 1))
+        && mailboxes(header, "From").first().is_some_and(is_chosen)
+        && !has_unchecked_senders(header, rules)
+}
+
+/// Under a restriction, a header must name no sender but the one who was checked, and those allowed.
+fn has_unchecked_senders(header: &Header, rules: &RuleSet) -> bool {
+    let is_restricted = rules.iter().any(|rule| rule.allowed_from.is_some());
+    let is_allowed = |field| {
+        let named = mailboxes(header, field);
+        (named.len() == header.all(field).count())
+            && named.iter().all(|it| rules.forbidding_sender(&it.email).is_none())
+    };
+    is_restricted
+        && (mailboxes(header, "From").len() != 1
+            || header.all("From").count() != 1
+            || !OTHER_SENDERS.split(' ').all(is_allowed))
+}
+
+/// The same for a kept [`Original`].
+pub fn names_unchecked_senders(message: &[u8], rules: &RuleSet) -> bool {
+    Header::split_as_written(message).is_ok_and(|(header, _)| has_unchecked_senders(&header, rules))
+}
+
+fn mailboxes(header: &Header, field: &str) -> Vec<Mailbox> {
+    address::with_whole_names(address::mailboxes(header, field, Unlabelled::default()))
 }
 
 /// `data` with lines that SMTP can carry. `root` is its tree of parts, if it has one.
@@ -75,25 +100,54 @@ pub fn with_smtp_lines<'a>(
     data: &'a [u8],
     root: Option<&Part>,
     changes: &mut Changes,
-) -> Cow<'a, [u8]> {
-    fn has_bare_lf(bytes: &[u8]) -> bool {
-        memchr::memchr_iter(b'\n', bytes).any(|at| at == 0 || bytes[at - 1] != b'\r')
-    }
-    fn has_raw_lf(part: &Part) -> bool {
-        let is_raw_file =
-            part.transfer_encoding == "binary" && !part.media_type().starts_with("text/");
-        let is_leaf = part.children.is_empty() && !part.is_message();
-        (is_raw_file && is_leaf && has_bare_lf(part.body)) || part.children.iter().any(has_raw_lf)
-    }
+) -> Result<Cow<'a, [u8]>, Rejection> {
     if !has_bare_lf(data) {
-        return data.into();
+        return Ok(data.into());
     }
-    if root.is_some_and(has_raw_lf) {
-        changes.note_for_all("a file that came as raw bytes is encoded as base64");
-        return with_crlf(&local::with_raw_files_encoded(data)).into();
+    let mut files = Vec::new();
+    root.map_or(Ok(()), |root| find_endangered_files(root, false, &mut files))?;
+    changes.note_for_all(match files.is_empty() {
+        true => "lines that end in a bare LF end in CRLF",
+        false => "a file that came as raw bytes is encoded as base64",
+    });
+    Ok(with_crlf(&local::with_parts_encoded(data, &files)).into())
+}
+
+fn has_bare_lf(bytes: &[u8]) -> bool {
+    memchr::memchr_iter(b'\n', bytes).any(|at| at == 0 || bytes[at - 1] != b'\r')
+}
+
+/// Adds the parts that a CR before each LF would turn into other bytes. Fails if a signature covers
+/// one, since encoding it would break that.
+fn find_endangered_files<'p, 'a>(
+    part: &'p Part<'a>,
+    is_signed: bool,
+    files: &mut Vec<&'p Part<'a>>,
+) -> Result<(), Rejection> {
+    for (index, child) in part.children.iter().enumerate() {
+        let is_covered = index == 0 && part.media_type() == "multipart/signed";
+        find_endangered_files(child, is_signed || is_covered, files)?;
     }
-    changes.note_for_all("lines that end in a bare LF end in CRLF");
-    with_crlf(data).into()
+    if !local::is_raw_file(part) || part.is_message() || !has_bare_lf(part.body) {
+        return Ok(());
+    }
+    let is_binary = part.body.contains(&0)
+        || !part.media_type().starts_with("text/")
+            && (part.transfer_encoding == "binary" || str::from_utf8(part.body).is_err());
+    // In a message that ends all its lines so, the LFs of a readable part are line ends too.
+    let differs = part.header.fields.first().is_some_and(|field| field.value.ends_with(b"\r\n"));
+    match is_signed {
+        true if is_binary => {
+            let reason = format!(
+                "{} is signed as raw bytes, which SMTP cannot carry; encode it before signing",
+                part.description()
+            );
+            return Err(Rejection { code: 554, status: "5.6.3", reason });
+        }
+        false if is_binary || differs => files.push(part),
+        _ => {}
+    }
+    Ok(())
 }
 
 /// `message` with its header edited, and with no field that would show a blind recipient. Its lines
@@ -104,18 +158,22 @@ pub fn edited(
     unlabelled: Unlabelled,
     changes: &mut Changes,
 ) -> Vec<u8> {
-    let (header, body) = mime::top(message).unwrap_or((Header::default(), message));
+    let split = mime::without_file_marks(message).and_then(Header::split_as_written);
+    let (header, body) = split.unwrap_or((Header::default(), message));
     let blind = blind_addresses(edits.recipients);
     let signatures = header.all("DKIM-Signature").collect::<Vec<_>>().concat().to_ascii_lowercase();
     let why_left_out = |HeaderField { name, value, .. }: &HeaderField| {
         let lower = name.to_ascii_lowercase();
-        let may_list_envelope = has_prefix(name, "x-") || is_listed(name, ENVELOPE_HEADERS);
+        let is_authors = is_listed(name, AUTHORS_FIELDS)
+            || ["content-", "list-"].iter().any(|it| has_prefix(name, it));
         let is_signed = || memchr::memmem::find(&signatures, lower.as_bytes()).is_some();
         if is_listed(name, "bcc resent-bcc") {
             Some("is left out")
         } else if edits.removed.iter().any(|removed| pattern::fits(removed, &lower)) {
             Some("is removed by a rule")
-        } else if may_list_envelope && names_any(&unlabelled.field(value), &blind) && !is_signed() {
+        } else if edits.sender.is_some() && is_listed(name, OTHER_SENDERS) {
+            Some("is left out, as the From is replaced")
+        } else if !is_authors && names_any(&unlabelled.field(value), &blind) && !is_signed() {
             Some("is left out, as it names a blind recipient")
         } else {
             None
@@ -126,7 +184,7 @@ pub fn edited(
         if let Some(why) = why_left_out(field) {
             changes.note_for_all(format!("the header {} {why}", quoted(field.name)));
         } else if edits.sender.is_none() || !is_listed(field.name, "from") {
-            out.extend_from_slice(&[field.name.as_bytes(), b":", field.value].concat());
+            out.extend_from_slice(&[field.label, field.value].concat());
             end_line(&mut out);
         }
     }

@@ -52,11 +52,15 @@ impl Engine {
             let serial = attempt.requests[0].message.serial();
             let is_single = attempt.endpoint() == Endpoint::Send;
             let is_only_a_copy = state.queue.count_addressed(&attempt.requests[0]) == 0;
-            let lane = state.scheduler.lane(&attempt.pick.lane);
+            let route = attempt.pick.lane.clone();
+            let lane = state.scheduler.lane(&route);
             let first = lane.settle(attempt, result.unwrap_or_else(panicked), &mut state.queue);
-            // Of a rule's blind copy, only what holds for all mail concerns the client.
-            if is_single && (!is_only_a_copy || first == FirstResult::Throttled) {
-                state.tell_client(serial, first);
+            // Of a rule's blind copy, only what holds for the client's own mail there concerns it.
+            let is_own = |it: &Request| it.upstream == route && state.queue.count_addressed(it) > 0;
+            let shares_quota =
+                first == FirstResult::Throttled && state.queue.requests_of(serial).any(is_own);
+            if is_single && (!is_only_a_copy || shares_quota) {
+                state.tell_client(serial, &route, first);
             }
         })?;
         // With no key to guard it, mail whose sending a crash made the relay forget would go twice.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use crate::clock::Moment;
+use crate::mail::Route;
 use crate::queue::{Queue, Reader, Request};
 use crate::scheduler::{Attempt, FirstResult, Pick, Scheduler};
 use crate::spool::{self, Log};
@@ -61,12 +62,18 @@ impl State {
         std::mem::replace(&mut self.alarm, earliest) != earliest
     }
 
-    /// A refusal of one request is no verdict while the message has others.
-    pub fn tell_client(&mut self, serial: u64, result: FirstResult) {
+    /// A refusal of one request is no verdict while the message has others. Nor is an answer of one
+    /// `upstream` while another is being asked, unless it is about the quota.
+    pub fn tell_client(&mut self, serial: u64, upstream: &Route, result: FirstResult) {
         let Some((wake @ Some(_), results)) = self.waiting_clients.get_mut(&serial) else { return };
-        let is_awaited = |it: &Request| it.is_pending() && self.queue.count_addressed(it) > 0;
-        let has_others = self.queue.requests_of(serial).any(is_awaited);
-        if !(matches!(result, FirstResult::Refusal(_)) && has_others) {
+        let is_awaited = |it: &&Request| it.is_pending() && self.queue.count_addressed(it) > 0;
+        let mut awaited = self.queue.requests_of(serial).filter(is_awaited);
+        let waits_on = match result {
+            FirstResult::Refusal(_) => awaited.next().is_some(),
+            FirstResult::Throttled | FirstResult::Capped => false,
+            _ => awaited.any(|it| it.upstream != *upstream && it.error.is_none()),
+        };
+        if !waits_on {
             wake.take().map(|wake| wake.send(()));
         }
         results.push(result);

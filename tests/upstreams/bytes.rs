@@ -91,3 +91,76 @@ fn raw_bytes_cannot_pass_for_frames_of_the_spool() {
     relay.restart();
     assert_eq!(host.wait_for(1)[0].message(), message);
 }
+
+fn multipart(kind: &str, part_header: &str, file: &[u8]) -> Vec<u8> {
+    let start = format!(
+        "From: app@example.com\r\nMIME-Version: 1.0\r\nContent-Type: multipart/{kind}; boundary=b\r\n\r\n\
+         --b\r\n{part_header}\r\n\r\n"
+    );
+    [start.as_bytes(), file, b"\r\n--b\r\n\r\nmore\r\n--b--\r\n"].concat()
+}
+
+#[test]
+fn a_raw_file_keeps_its_bytes_however_it_is_labelled() {
+    let host = Host::start();
+    let relay = only_to(&host, "").start();
+    let pdf = "Content-Type: application/pdf";
+    let cases: [(String, &[u8]); 5] = [
+        (format!("{pdf}\r\nContent-Transfer-Encoding: binary"), b"%PDF\n\xe2\x1a\n"),
+        (format!("{pdf}\r\nContent-Transfer-Encoding: 8bit"), b"%PDF\n\xe2\x1a\n"),
+        (pdf.into(), b"%PDF\n\xe2\x1a\n"),
+        (pdf.into(), b"%PDF\nall ASCII\n"),
+        (
+            "Content-Type: application/csv\r\nContent-Transfer-Encoding: binary".into(),
+            b"a\0\r\0\n\0",
+        ),
+    ];
+    for (header, file) in cases {
+        let message = multipart("mixed", &header, file);
+        relay.smtp().try_send_bytes("app@example.com", &[OFFICE], &message).unwrap().expect("250");
+        let taken = host.taken().pop().unwrap();
+        let parsed = mail_parser::MessageParser::new().parse(taken.message()).unwrap();
+        assert_eq!(parsed.parts[1].contents(), file, "{header}");
+    }
+}
+
+#[test]
+fn a_file_that_is_signed_as_raw_bytes_is_refused_and_not_changed() {
+    let host = Host::start();
+    let relay = only_to(&host, "").start();
+    let header = "Content-Type: application/pdf\r\nContent-Transfer-Encoding: binary";
+    let message = multipart("signed", header, b"%PDF\n\xe2\n");
+    let reply = relay.smtp().try_send_bytes("app@example.com", &[OFFICE], &message).unwrap();
+    reply.expect("554 5.6.3").containing("encode it before signing");
+
+    // Readable lines are signed in the form that has CRLF.
+    let message = multipart("signed", "Content-Type: application/xml", b"<a>\n</a>");
+    relay.smtp().try_send_bytes("app@example.com", &[OFFICE], &message).unwrap().expect("250");
+    let expected = multipart("signed", "Content-Type: application/xml", b"<a>\r\n</a>");
+    assert_eq!(Vec::from_iter(host.taken().iter().map(|it| it.message().to_vec())), [expected]);
+}
+
+#[test]
+fn unusual_fields_stay_in_the_header_as_they_were_written() {
+    let host = Host::start();
+    let relay = only_to(&host, "").start();
+    for message in [
+        "From: app@example.com\r\n3CX-Id: 7\r\n_Trace: 1\r\nSubject : s\r\n\r\ntext\r\n",
+        "From: app@example.com\r\nSubject: no body\r\nKeywords: a\r\n\r\n",
+    ] {
+        let sent = relay.smtp().try_send_bytes("app@example.com", &[OFFICE], message.as_bytes());
+        sent.unwrap().expect("250");
+        assert_eq!(host.taken().pop().unwrap().message(), message.as_bytes());
+    }
+}
+
+#[test]
+fn no_field_that_software_has_added_shows_a_blind_recipient() {
+    let host = Host::start();
+    let relay = only_to(&host, "").start();
+    let mail = Mail::new("blind").to(&[OFFICE]).envelope_to(&[OFFICE, US]).header("_Trace", "1");
+    let telling = ["Resent-Bcc", "Original-Recipient", "Bcc-List", "Blind-Copy-To", "X-Rcpt"];
+    let sent = telling.iter().fold(mail.clone(), |mail, name| mail.header(name, US));
+    relay.send(&sent.header("Received", &format!("by app\r\n\tfor <{US}>; now"))).expect("250");
+    assert_eq!(host.taken()[0].message(), mail.bytes());
+}

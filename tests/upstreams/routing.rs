@@ -111,3 +111,51 @@ fn the_sandbox_stands_in_for_every_upstream() {
     eventually("both to be shown", || pieces.iter().all(|piece| relay.stdout().contains(piece)));
     assert_eq!((eu.requests().len(), office.state().connections), (0, 0));
 }
+
+#[test]
+fn a_header_names_no_sender_that_is_not_allowed_also_after_a_retry() {
+    let host = Host::start();
+    let mut relay = only_to(&host, "").start();
+    let plain = Mail::new("several").from("app@corp.example").to(&[OFFICE, US]);
+    let forged = [
+        plain.clone().without_header("From").header("From", "app@corp.example, ceo@bank.example"),
+        plain.clone().header("Sender", "ceo@bank.example"),
+        plain.clone().header("Resent-From", "ceo@bank.example"),
+    ];
+    host.answer(&format!("RCPT TO:<{OFFICE}"), "550 5.1.1 not yet", forged.len());
+    forged.iter().for_each(|mail| _ = relay.send(mail).expect("250"));
+    let restriction = "allowed_from = ['*@corp.example']\n";
+    reload(&mut relay, &format!("{}{AWAIT}{ALL_TO_OFFICE}{restriction}", host.toml("office")));
+    relay.run(&["queue", "retry", "--all"]).success();
+    forged.iter().for_each(|mail| _ = relay.send(mail).expect("250"));
+    assert!(host.wait_for(9)[3..].iter().all(|taken| !taken.text().contains("ceo@")));
+
+    let allowed = plain.header("Sender", "clerk@corp.example");
+    relay.send(&allowed).expect("250");
+    assert_eq!(host.wait_for(10)[9].message(), allowed.bytes());
+}
+
+#[test]
+fn an_archive_copy_in_another_lane_does_not_change_the_reply() {
+    let archive = |address: &str| format!("[[rule]]\nbcc = '{address}'\non_exhausted = 'refuse'\n");
+    let site = Site::start(&archive("archive@office.example"));
+    site.relay.run(&["queue", "pause", "office"]).success();
+    site.relay.send(&Mail::new("to a customer").to(&[US])).expect("250");
+    site.us.wait_for(1);
+
+    let site = Site::start(&archive("archive@us.example"));
+    site.us.set(json!({ "quota": 0, "window": 60 }));
+    for subject in ["meets the 429", "knows of it"] {
+        site.relay.send(&Mail::new(subject).to(&[OFFICE])).expect("250");
+    }
+    site.office.wait_for(2);
+}
+
+#[test]
+fn the_reply_to_a_split_message_waits_for_the_slower_upstream() {
+    let site = Site::start("");
+    site.eu.set(json!({ "refused_recipients": [EU] }));
+    site.eu.fault(json!({ "kind": "delay", "ms": 500 }));
+    let reply = site.relay.send(&Mail::new("split").to(&[OFFICE, EU]));
+    reply.expect("250").containing("refused some of the recipients");
+}

@@ -89,7 +89,10 @@ fn a_refused_login_pauses_the_lane_until_sighup_reads_the_new_password() {
     // As a host does that quotes a command which it does not know.
     host.answer("AUTH", "500 what is AUTH PLAIN AHJlbGF5ADBsZC1zZWNyZXQ=", 1000);
     let said = relay.run(&["check"]).failure().stdout;
-    assert_has(&said, &["refused the login with 500"]);
+    assert_has(&said, &["refused the login: 500"]);
+    host.forget_answers();
+    host.answer("AUTH", "535 5.7.8 not AUTH PLAIN AHJlbGF5ADBsZC1zZWNyZXQ=", 1000);
+    let said = said + &relay.run(&["check"]).failure().stdout;
     host.forget_answers();
     std::fs::write(relay.dir().join("password"), "n3w\n").unwrap();
     relay.hang_up();

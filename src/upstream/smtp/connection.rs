@@ -85,14 +85,10 @@ impl Dialler {
                 Err(Error::UnsupportedAuthMechanism) => {
                     return denied("offers no login by PLAIN or LOGIN".into());
                 }
-                // Any other reply may quote the command, and with that the password.
-                Err(Error::AuthenticationFailed(
-                    reply @ Response { code: 454 | 530..=538, .. },
-                )) => {
-                    return denied(format!("refused the login: {}", quote(&reply)));
-                }
-                Err(Error::AuthenticationFailed(Response { code, .. })) => {
-                    return denied(format!("refused the login with {code}"));
+                // Its text may quote the command, and with that the password.
+                Err(Error::AuthenticationFailed(reply)) => {
+                    let codes = quote(&Response { message: String::new(), ..reply });
+                    return denied(format!("refused the login: {codes}"));
                 }
                 Err(error) => return Err(self.fault("the login", error)),
             }

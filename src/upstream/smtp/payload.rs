@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::timestamp;
 use crate::config::Config;
-use crate::convert::{Choice, Original, decoded_headers, envelope_sender, with_sender};
+use crate::convert::{
+    Choice, Original, decoded_headers, envelope_sender, names_unchecked_senders, with_sender,
+};
 use crate::mail::{Recipient, Route};
 use crate::queue::{Manifest, NewPayload};
 use crate::spool::frame::{Frame, Kind, MAGIC};
@@ -167,10 +169,12 @@ pub fn under_present_rules(item: &Item, config: &Config) -> Result<Option<Renewe
     };
     let from = choice.from.email.clone();
     let mail_from = envelope_sender(present.claims(), &from, &rules);
-    if (&from, &mail_from) == (&old.from, &old.mail_from) {
+    let keeps_header = from == old.from
+        && (old.new_header.is_some() || !names_unchecked_senders(&message, &rules));
+    if keeps_header && mail_from == old.mail_from {
         return Ok(None);
     }
-    let new_header = if from == old.from { old.new_header } else { Some(choice) };
+    let new_header = if keeps_header { old.new_header } else { Some(choice) };
     Ok(Some(Renewed {
         edits: Senders { mail_from, from: from.clone(), new_header }.encode(),
         from,
