@@ -44,6 +44,9 @@ pub struct Args {
     /// When the lock on an idempotency key lapses, though its request still runs
     #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().key_lock)]
     key_lock: u32,
+    /// How long after its acceptance a message is delivered, or fails
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().delivery_after)]
+    delivery_after: u32,
     /// The only API key to take [default: any that is well-formed]
     #[arg(long)]
     key: Option<String>,
@@ -72,6 +75,7 @@ pub fn run(_global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         domains: args.domains,
         ip_pools: args.ip_pools,
         key_lock: args.key_lock,
+        delivery_after: args.delivery_after,
         key: args.key,
         remember: args.remember,
         remember_bytes: args.remember_bytes.as_u64(),

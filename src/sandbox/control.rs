@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::delivery::Outcome;
 use super::endpoint::Endpoint;
 use super::limiter::Policy;
 use super::problem::Problem;
@@ -29,6 +30,7 @@ pub fn routes() -> Router<Sandbox> {
         .route("/sandbox/settings", get(settings).post(change_settings))
         .route("/sandbox/faults", post(add_fault).delete(clear_faults))
         .route("/sandbox/spend", post(spend))
+        .route("/sandbox/outcomes", post(force_outcome))
         .route("/sandbox/keys", delete(forget_keys))
         .route("/sandbox/reset", post(reset))
         .route_layer(from_fn(refuse_web_pages))
@@ -130,6 +132,35 @@ async fn spend(State(sandbox): State<Sandbox>, body: Bytes) -> Result<Json<Value
     Ok(Json(report))
 }
 
+/// Lets something happen now to the mail that an address has been sent.
+async fn force_outcome(
+    State(sandbox): State<Sandbox>,
+    body: Bytes,
+) -> Result<Json<Value>, Problem> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Forced {
+        to: String,
+        outcome: Outcome,
+        #[serde(default)]
+        fields: Map<String, Value>,
+    }
+    let Forced { to, outcome, fields } = parse(&body)?;
+    let (state, fields) = (&mut *sandbox.state.lock(), Arc::new(fields));
+    let (now, mut changed) = (jiff::Timestamp::now(), 0);
+    for message in state.inbox.messages() {
+        for (index, (_, _, address)) in message.mail.recipients().enumerate() {
+            if address.email.eq_ignore_ascii_case(&to)
+                && message.timeline.force(index, outcome, now, fields.clone())
+            {
+                state.suppressions.note(message, index, outcome, now, &state.settings);
+                changed += 1;
+            }
+        }
+    }
+    Ok(Json(serde_json::json!({ "changed": changed })))
+}
+
 async fn forget_keys(State(sandbox): State<Sandbox>) -> StatusCode {
     sandbox.state.lock().keys = Default::default();
     StatusCode::NO_CONTENT
@@ -141,6 +172,7 @@ async fn reset(State(sandbox): State<Sandbox>) -> StatusCode {
     state.inbox.clear();
     state.limiter = Default::default();
     state.keys = Default::default();
+    state.suppressions = Default::default();
     state.caps = Default::default();
     state.request_log = Default::default();
     state.faults = Default::default();

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use ulid::Ulid;
 
 use super::address::Address;
+use super::delivery::Timeline;
 use super::settings::Settings;
 
 /// The content of a valid send request.
@@ -51,6 +52,7 @@ pub struct Received {
     pub mail: Mail,
     /// The request, or the item of a batch, exactly as it was sent.
     pub request: Box<RawValue>,
+    pub(super) timeline: Timeline,
 }
 
 impl Mail {
@@ -63,6 +65,10 @@ impl Mail {
 }
 
 impl Received {
+    pub(super) fn recipient_id(&self, index: usize) -> String {
+        format!("er_{:023}{index:03}", self.number)
+    }
+
     /// The content is stored twice, as sent and as read.
     fn bytes(&self) -> u64 {
         (2 * self.request.get().len() + size_of::<Self>()) as u64
@@ -91,6 +97,7 @@ impl Numbering {
             in_batch,
             mail,
             request: request.to_owned(),
+            timeline: Timeline::default(),
         }
     }
 }

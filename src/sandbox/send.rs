@@ -18,7 +18,7 @@ use super::idempotency::KeyedRequest;
 use super::inbox::{Numbering, Received};
 use super::limiter::Policy;
 use super::problem::Problem;
-use super::{account, reads, schema, terminal};
+use super::{account, messages, schema, terminal};
 
 /// JSON may spell a character in six bytes, so a single request has more room than its message.
 const MAX_SINGLE_BYTES: usize = 26_000_000;
@@ -104,11 +104,7 @@ async fn send_once(
         let numbering = state.inbox.assign_numbers(checked.as_ref().map_or(0, Vec::len));
         let outcome = checked.as_ref().map(|_| numbering).map_err(|problem| problem.clone().into());
         let taken = checked.map(|items| numbered(numbering, endpoint, items));
-        for message in taken.iter().flatten() {
-            state.request_log.counters.messages += 1;
-            state.request_log.counters.recipients += message.mail.recipients().count() as u64;
-            state.inbox.keep(message.clone(), settings);
-        }
+        taken.iter().flatten().for_each(|message| state.accept(message, settings));
         (outcome, taken)
     };
     if settings.print {
@@ -134,7 +130,7 @@ fn numbered(
 
 fn reply(endpoint: Endpoint, messages: &[Arc<Received>]) -> Response {
     if let (Endpoint::Send, [message]) = (endpoint, messages) {
-        return (StatusCode::ACCEPTED, Json(reads::View::accepted(message))).into_response();
+        return (StatusCode::ACCEPTED, Json(messages::View::accepted(message))).into_response();
     }
     let item =
         |m: &Arc<Received>| json!({"id": m.id, "status": "accepted", "category": m.mail.category});

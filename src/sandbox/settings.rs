@@ -24,10 +24,16 @@ pub struct Settings {
     pub revoked: Option<u16>,
     /// The key may only send.
     pub reads_forbidden: bool,
-    /// The key may send and read messages, but may not read the workspace or its domains.
+    /// The key may send and read messages, but may not read the workspace, its domains or its suppressions.
     pub management_forbidden: bool,
     /// Seconds before a message shows in reads.
     pub read_lag: u32,
+    /// Seconds by which a message's recipients lag behind its own status and counts.
+    pub recipients_lag: u32,
+    /// Seconds from a message's acceptance to its recipients' outcomes.
+    pub delivery_after: u32,
+    /// Addresses that somebody has put on the list of suppressions.
+    pub suppressed: Vec<String>,
     /// Seconds after which the lock on an idempotency key lapses, though its request still runs.
     pub key_lock: u32,
     pub batch_unavailable: bool,
@@ -83,6 +89,9 @@ impl Default for Settings {
             reads_forbidden: false,
             management_forbidden: false,
             read_lag: 0,
+            recipients_lag: 0,
+            delivery_after: 2,
+            suppressed: Vec::new(),
             key_lock: 30,
             batch_unavailable: false,
             batch_index: false,

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::account::Caps;
+use super::delivery::Outcome;
 use super::faults::Faults;
 use super::idempotency::Keys;
 use super::inbox::{Inbox, Received};
 use super::limiter::Limiter;
 use super::request_log::RequestLog;
 use super::settings::Settings;
+use super::suppressions::Suppressions;
 
 /// A handle on one sandbox. Clones share it.
 #[derive(Clone)]
@@ -24,8 +26,31 @@ pub(super) struct State {
     pub(super) keys: Keys,
     pub(super) caps: Caps,
     pub(super) inbox: Inbox,
+    pub(super) suppressions: Suppressions,
     pub(super) request_log: RequestLog,
     pub(super) faults: Faults,
+}
+
+impl State {
+    /// Keeps a message that has been accepted, and plans what becomes of each recipient.
+    pub(super) fn accept(&mut self, message: &Arc<Received>, settings: &Settings) {
+        let after = jiff::SignedDuration::from_secs(settings.delivery_after.into());
+        for (index, (_, _, address)) in message.mail.recipients().enumerate() {
+            let is_blocked = self.suppressions.blocks(
+                &address.email,
+                message.mail.category,
+                message.time,
+                settings,
+            );
+            let usual = if is_blocked { Outcome::Suppressed } else { Outcome::Delivered };
+            let outcome = Outcome::forced_by(address).unwrap_or(usual);
+            message.timeline.plan(index, outcome, message.time, after);
+            self.suppressions.note(message, index, outcome, message.time + after, settings);
+            self.request_log.counters.recipients += 1;
+        }
+        self.request_log.counters.messages += 1;
+        self.inbox.keep(message.clone(), settings);
+    }
 }
 
 impl Sandbox {
@@ -36,6 +61,7 @@ impl Sandbox {
             keys: Default::default(),
             caps: Default::default(),
             inbox: Default::default(),
+            suppressions: Default::default(),
             request_log: Default::default(),
             faults: Default::default(),
         };

@@ -17,7 +17,8 @@ fn python(script: &str) -> Command {
 fn the_sdks_client_works_against_the_sandbox() {
     let api = Sandbox::start("");
     run(python("sdk_client.py").args([&api.url, KEY])).success();
-    let subjects = ["after a lost reply", "after the wait", "batch 0", "batch 1", "single"];
+    let subjects =
+        ["after a lost reply", "after the wait", "batch 0", "batch 1", "mixed", "single"];
     assert_eq!(api.subjects(), subjects);
 }
 

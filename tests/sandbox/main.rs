@@ -5,6 +5,7 @@ mod support;
 
 mod batches;
 mod control;
+mod delivery;
 mod faults;
 mod idempotency;
 mod quota;

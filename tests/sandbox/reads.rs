@@ -36,7 +36,7 @@ fn messages_are_filtered_and_paged_newest_first() {
 
 #[test]
 fn a_message_and_its_recipients_are_found_by_id() {
-    let api = Sandbox::start("");
+    let api = Sandbox::start("--delivery-after 600");
     let sent = send(&api, &mail(json!({"bcc": ["Bob <bob@example.org>"]}))).body;
     let path = format!("{SEND}/{}", sent["id"].as_str().unwrap());
     assert_eq!(get(&api, &path).body, sent);

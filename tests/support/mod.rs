@@ -11,6 +11,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod certificates;
+mod clock;
 mod host;
 mod postfix;
 mod process;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use certificates::{Authority, Identity};
+pub use clock::FakeClock;
 pub use host::{Host, Taken};
 pub use postfix::Postfix;
 pub use process::{Finished, Process, command, run, run_with_input};

@@ -11,8 +11,8 @@ use toml::{Table, Value};
 
 use super::process::DIES_WITH_PARENT;
 use super::{
-    BINARY, Finished, KEY, Mail, Process, Reply, Sandbox, Smtp, command, eventually, http, run,
-    run_with_input,
+    BINARY, FakeClock, Finished, KEY, Mail, Process, Reply, Sandbox, Smtp, command, eventually,
+    http, run, run_with_input,
 };
 
 const BOUND_CONFIG: &str = "bound.toml";
@@ -31,6 +31,11 @@ impl RelayBuilder {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.0.set_env(name, Some(value.as_ref()));
         self
+    }
+
+    /// For its other commands too.
+    pub fn clock(self, clock: &FakeClock) -> Self {
+        clock.env().into_iter().fold(self, |relay, (name, value)| relay.env(name, value))
     }
 
     pub fn without_env(mut self, name: &str) -> Self {

@@ -65,9 +65,13 @@ impl Counters {
 impl Sandbox {
     /// Starts with these flags, such as `"--quota 3 --window 5"`. A quota left out is ample.
     pub fn start(flags: &str) -> Self {
+        Self::start_with(flags, &[])
+    }
+
+    pub fn start_with(flags: &str, env: &[(&str, String)]) -> Self {
         let flags: Vec<_> = flags.split_whitespace().collect();
         let mut command = command(BINARY);
-        command.args(["sandbox", "--quiet"]).args(&flags);
+        command.args(["sandbox", "--quiet"]).args(&flags).envs(env.to_vec());
         for (flag, value) in [
             ("--listen", "127.0.0.1:0"),
             ("--quota", "10000000"),
@@ -165,6 +169,20 @@ impl Sandbox {
     /// Spends `email_send` as a rival. The report has `spent`, `remaining`, `reset` and `window`.
     pub fn spend(&self, units: u64) -> Value {
         self.control(Method::POST, "spend", Some(json!({ "units": units })))
+    }
+
+    /// Lets an `outcome` such as `"bounce"` happen now to the mail that `to` has been sent.
+    #[track_caller]
+    pub fn force(&self, to: &str, outcome: &str) {
+        self.force_with(to, outcome, json!({}));
+    }
+
+    /// The same, with `fields` such as `bounce_code` in place of the usual ones.
+    #[track_caller]
+    pub fn force_with(&self, to: &str, outcome: &str, fields: Value) {
+        let body = json!({"to": to, "outcome": outcome, "fields": fields});
+        let answer: Value = self.control(Method::POST, "outcomes", Some(body));
+        assert_ne!(answer["changed"], 0, "no mail to {to} can become {outcome}");
     }
 
     pub fn forget_keys(&self) {
