@@ -56,6 +56,32 @@ groups:
           summary: "{{ $labels.instance }} has failed or parked mail"
           description: "`bird-relay queue list --state failed,parked` shows why. Retry or delete it."
 
+      # The day before is the measure, so that a site whose mail always bounces a little hears nothing.
+      - alert: BirdRelayDeliveryFailures
+        expr: |
+          sum without (kind) (increase(bird_relay_delivery_failures_total[1h])) >= 10
+          and
+          sum without (kind) (increase(bird_relay_delivery_failures_total[1h]))
+            > 0.05 * increase(bird_relay_recipients_sent_total[1h])
+          unless
+          sum without (kind) (increase(bird_relay_delivery_failures_total[1h]))
+            / increase(bird_relay_recipients_sent_total[1h])
+            <= 3 * sum without (kind) (increase(bird_relay_delivery_failures_total[1d] offset 1h))
+            / (increase(bird_relay_recipients_sent_total[1d] offset 1h) > 0)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The share of mail from {{ $labels.instance }} that is not delivered has jumped"
+          description: The log has a line for each recipient, and `bird-relay trace` gives the reasons.
+
+      - alert: BirdRelayHistoryFault
+        expr: bird_relay_history_fault == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its history, or has lost it"
+          description: Mail is not affected, but traces and bounces are. `bird-relay status` says why.
+
       - alert: BirdRelayQuarantinedMail
         expr: bird_relay_quarantined_requests > 0
         for: 5m

@@ -3,12 +3,15 @@
 pub mod address;
 pub mod line;
 mod route;
+mod status;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::route::Route;
+pub use self::status::{DeliveryNews, Status};
 
 /// What the client said before DATA, without angle brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +19,27 @@ pub struct Envelope {
     /// Empty for the null sender.
     pub mail_from: String,
     pub rcpt_to: Vec<String>,
+    /// For those of `rcpt_to` that came with a wish.
+    pub report_wishes: BTreeMap<String, ReportWish>,
+}
+
+impl Envelope {
+    pub fn new(mail_from: String, rcpt_to: Vec<String>) -> Self {
+        Self { mail_from, rcpt_to, report_wishes: BTreeMap::new() }
+    }
+}
+
+/// What is to be reported to the sender if the mail does not reach one recipient (RFC 3461).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReportWish {
+    /// Nothing is.
+    pub never: bool,
+    /// The address by which the sender knows the recipient, from `ORCPT`.
+    pub known_as: Option<String>,
+}
+
+impl ReportWish {
+    pub const NEVER: Self = Self { never: true, known_as: None };
 }
 
 /// Who handed a message to the relay. All `None` for mail that the relay wrote itself.
@@ -51,6 +75,8 @@ pub struct Recipient {
     pub original: Option<String>,
     #[serde(default)]
     pub role: Role,
+    #[serde(default)]
+    pub report: ReportWish,
 }
 
 /// Why a recipient gets the mail.
@@ -67,7 +93,13 @@ pub enum Role {
 
 impl Recipient {
     pub fn new(mailbox: Mailbox, field: Field) -> Self {
-        Self { mailbox, field, original: None, role: Role::Addressed }
+        Self {
+            mailbox,
+            field,
+            original: None,
+            role: Role::Addressed,
+            report: ReportWish::default(),
+        }
     }
 
     /// The address after aliases and before any redirection.

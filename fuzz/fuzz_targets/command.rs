@@ -29,7 +29,7 @@ impl SessionPolicy for Open {
         Ok(())
     }
 
-    fn recipient(&mut self, address: &str) -> Result<usize, Reply> {
+    fn recipient(&mut self, _mail_from: &str, address: &str) -> Result<usize, Reply> {
         assert!(!address.is_empty() && !address.contains(char::is_control));
         let resolved = resolve_recipient(address, &MailRules::default());
         resolved.map(|all| all.len()).map_err(|no| Reply::new(no.code, no.status, no.reason))

@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         config.listener[0].charset = Some("shift_jis".into());
     }
     let rcpt_to = vec!["a@example.org".to_owned(), "b@example.org".to_owned()];
-    let envelope = Envelope { mail_from: "app@example.com".into(), rcpt_to };
+    let envelope = Envelope::new("app@example.com".into(), rcpt_to);
     match convert(&envelope, data, &config.rules(config.listener.first(), None)) {
         Err(rejection) => assert!((500..600).contains(&rejection.code)),
         Ok(converted) => {

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,11 +21,15 @@ use tracing::info;
 use super::brakes;
 use super::counts::Counts;
 use super::filter::Filter;
+use super::following;
 use super::queue::{self, Action, Cursor};
 use super::status::{Reloads, Status};
+use super::trace::TraceRequest;
 use crate::clock::Moment;
 use crate::cluster::Cluster;
+use crate::delivery::Follower;
 use crate::engine::{Engine, Halted};
+use crate::history::History;
 use crate::process::descriptors;
 use crate::queue::QueueId;
 use crate::rules::Runaways;
@@ -51,6 +56,9 @@ pub enum ControlRequest {
     Resume,
     /// The same for the upstream of this name alone.
     Steer(Steering, String),
+    Trace(TraceRequest),
+    /// An address, and the rows of the history that are still to be searched for it.
+    Forget(String, Option<Range<i64>>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +71,8 @@ pub enum Steering {
 /// Answers control requests about one open spool.
 pub struct ControlService {
     pub engine: Arc<Engine>,
+    pub history: Arc<History>,
+    pub follower: Arc<Follower>,
     pub path: PathBuf,
     pub purpose: Purpose,
     /// Absent if the relay is stopped.
@@ -81,6 +91,8 @@ impl ControlService {
     /// With no `started`, for a relay that is stopped.
     pub fn new(
         engine: Arc<Engine>,
+        history: Arc<History>,
+        follower: Arc<Follower>,
         path: PathBuf,
         purpose: Purpose,
         started: Option<Moment>,
@@ -91,6 +103,8 @@ impl ControlService {
         Arc::new(Self {
             counts,
             engine,
+            history,
+            follower,
             path,
             purpose,
             started,
@@ -107,7 +121,14 @@ impl ControlService {
             Status::take(&self.engine, &self.path, self.purpose, self.started, reloads, cluster)?;
         let now = self.engine.clock.now().running.since(Moment(0));
         let deferring = brakes::deferring(&self.counts.lock());
-        Ok(Status { runaways: self.runaways.lock().worst(now), deferring, ..status })
+        let config = self.engine.config.load();
+        Ok(Status {
+            runaways: self.runaways.lock().worst(now),
+            deferring,
+            history: following::History::new(self.history.health(), &config),
+            delivery: following::Delivery::new(self.follower.standings(), &config),
+            ..status
+        })
     }
 
     /// A `Result` in JSON. Whatever it reports as changed is durable.
@@ -128,6 +149,7 @@ impl ControlService {
                         | ControlRequest::List(..)
                         | ControlRequest::History(..)
                         | ControlRequest::Export(..)
+                        | ControlRequest::Trace(..)
                 );
                 let answer = service.execute(request)?;
                 if !reads_only {
@@ -145,11 +167,14 @@ impl ControlService {
     fn execute(&self, request: ControlRequest) -> anyhow::Result<String> {
         let engine = &self.engine;
         match request {
-            ControlRequest::Status => json(self.status()?),
-            ControlRequest::List(filter, cursor) => json(queue::list(engine, &filter, cursor)?),
-            ControlRequest::History(filter, cursor) => {
-                json(queue::history(engine, &filter, cursor)?)
+            ControlRequest::Status => {
+                self.history.examine();
+                json(self.status()?)
             }
+            ControlRequest::Trace(request) => json(self.trace(request)?),
+            ControlRequest::Forget(address, rows) => json(self.forget(&address, rows)?),
+            ControlRequest::List(filter, cursor) => json(queue::list(engine, &filter, cursor)?),
+            ControlRequest::History(filter, cursor) => json(queue::history(self, &filter, cursor)?),
             ControlRequest::Change(action, filter, cursor) => {
                 json(queue::change(engine, action, &filter, cursor)?)
             }

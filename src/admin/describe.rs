@@ -114,6 +114,7 @@ impl Status {
                           and send SIGHUP.";
             add(false, what, advice.into());
         }
+        self.history.concerns().for_each(|(what, advice)| add(false, what, advice));
         if let Some(what) = self.dropped_lines.recent() {
             let advice = "Mail is not affected. See to whatever reads the relay's output, or to \
                           the disk that it goes to.";

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::timestamp;
-use crate::mail::{Priority, Route};
-use crate::queue::{Cause, Ending, Finished, Listed, Manifest, QueueId, Request};
+use crate::history::Record;
+use crate::mail::{Priority, Route, Status};
+use crate::queue::{Cause, Listed, Manifest, QueueId, Request};
 use crate::spool::Unreadable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -68,7 +69,6 @@ pub struct Entry {
     pub state: State,
     pub accepted: Timestamp,
     pub from: String,
-    /// Of a request that has left the queue, only the first few.
     pub recipients: Vec<String>,
     pub recipient_count: u32,
     pub subject: String,
@@ -97,7 +97,7 @@ pub struct Entry {
     /// The rule whose limit it was over.
     #[serde(default)]
     pub quarantined_by: Option<String>,
-    /// The addresses in whose place its recipients get it, while it is in the queue.
+    /// The addresses in whose place its recipients get it.
     #[serde(default)]
     pub redirected: Vec<String>,
     #[serde(default = "default_upstream")]
@@ -177,30 +177,41 @@ impl Entry {
         }
     }
 
-    pub(super) fn finished(finished: Finished) -> Self {
-        let (state, upstream_id, error) = match finished.ending {
-            Ending::Sent(id) => (State::Sent, Some(id), None),
-            Ending::Withdrawn(reason) => (State::Withdrawn, None, Some(reason)),
-            Ending::Deleted => (State::Deleted, None, None),
-            Ending::Discarded(reason) => (State::Discarded, None, Some(reason)),
+    /// From the rows of one request, with its message's id. `None` unless it was kept and has ended.
+    pub(super) fn finished(records: &[Record]) -> Option<(QueueId, Self)> {
+        let first = records.first().filter(|first| first.was_kept())?.clone();
+        let (state, error) = match first.status {
+            Status::Deleted => (State::Deleted, None),
+            Status::Withdrawn => (State::Withdrawn, first.reason),
+            Status::Discarded => (State::Discarded, first.reason),
+            _ => (State::Sent, None),
         };
-        Self {
+        let recipients = || records.iter().map(|record| &record.recipient);
+        let named = recipients().map(|it| it.mailbox.email.clone()).filter(|it| !it.is_empty());
+        let summary = first.summary;
+        let entry = Self {
             state,
-            from: finished.from,
-            recipients: finished.recipients,
-            recipient_count: finished.recipient_count.into(),
-            subject: finished.subject,
-            message_id: finished.message_id,
-            attempts: finished.attempts,
+            ended: Some(timestamp(first.ended?)),
+            from: summary.from,
+            recipients: named.collect(),
+            redirected: recipients()
+                .filter(|it| it.is_stand_in())
+                .map(|it| it.intended().into())
+                .collect(),
+            recipient_count: records.len() as u32 + u32::from(first.unlisted.unwrap_or_default()),
+            subject: summary.subject,
+            message_id: summary.message_id,
+            mail_from: first.unlisted.is_none().then_some(summary.mail_from),
+            attempts: first.attempts,
             error,
-            ended: Some(timestamp(finished.at.wall)),
-            bird_id: upstream_id.clone().filter(|_| !finished.upstream.is_smtp()),
-            upstream_id,
-            user: finished.origin.user,
-            client: finished.origin.client,
-            rules: finished.rules,
-            ..Self::of(finished.id, finished.part, &finished.upstream)
-        }
+            bird_id: first.upstream_id.clone().filter(|_| !first.upstream.is_smtp()),
+            upstream_id: first.upstream_id,
+            user: summary.origin.user,
+            client: summary.origin.client,
+            rules: summary.rules,
+            ..Self::of(first.id, first.part, &first.upstream)
+        };
+        Some((first.id, entry))
     }
 
     /// The first recipient, and how many more there are, as in ` +2`.

@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, State};
+use crate::history::Search;
 use crate::queue::QueueId;
 use crate::rules::Network;
 
@@ -96,6 +97,17 @@ impl Filter {
         (self.state.is_empty() || self.state.iter().any(fits))
             && self.older_than.is_none_or(|least| age >= least)
             && self.newer_than.is_none_or(|most| age < most)
+    }
+
+    /// Narrows the history's rows down by an index, where one can. [`Self::matches`] still decides.
+    pub(super) fn search(&self) -> Search {
+        let whole_address = self.to.as_ref().filter(|to| !to.0.contains('*'));
+        match (self.id, &self.known_as, whole_address) {
+            (Some(id), ..) => Search::QueueId(id),
+            (_, Some(name), _) => Search::Name(name.trim().trim_matches(['<', '>']).into()),
+            (.., Some(address)) => Search::Address(address.0.clone()),
+            _ => Search::All,
+        }
     }
 
     /// The other conditions.

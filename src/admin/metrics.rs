@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::control::ControlService;
-use super::counts::Counts;
+use super::counts::{Counts, FAILURE_KINDS};
 use super::status::Status;
 use super::upstreams::{Pause, Policy, Upstream, tightest_policies};
 use crate::mail::Route;
@@ -98,6 +98,7 @@ pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<S
     metrics.one("uptime_seconds", "Time since the start.", status.uptime_seconds)?;
     rules(&metrics, control, &status)?;
     queue(&metrics, &status)?;
+    deliveries(&metrics, &status, &counts)?;
     quota(&metrics, &status)?;
     upstreams(&metrics, &status.upstreams, &counts)?;
     cluster(&metrics, &status)?;
@@ -155,6 +156,30 @@ fn queue(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
     ]
     .into_iter()
     .try_for_each(|(name, help, value)| metrics.one(name, help, value))
+}
+
+fn deliveries(metrics: &Metrics, status: &Status, counts: &Counts) -> prometheus::Result<()> {
+    let failures =
+        FAILURE_KINDS.map(|kind| (kind, counts.delivery_failures.get(kind).copied().unwrap_or(0)));
+    metrics.family(
+        "delivery_failures_total",
+        "Recipients whose mail has failed.",
+        "kind",
+        failures,
+    )?;
+    metrics.one(
+        "recipients_sent_total",
+        "Recipients that an upstream has taken.",
+        counts.recipients_sent,
+    )?;
+    let history = &status.history;
+    let has_fault = history.fault.is_some() || history.recent_loss().is_some();
+    metrics.one(
+        "history_fault",
+        "1 if the history cannot be written, or was lost today.",
+        u64::from(has_fault),
+    )?;
+    metrics.one("history_bytes", "Size of the history's files.", history.bytes)
 }
 
 fn quota(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {

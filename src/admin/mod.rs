@@ -8,6 +8,7 @@ pub mod describe;
 mod describe_upstream;
 pub mod entry;
 pub mod filter;
+pub mod following;
 mod forecast;
 pub mod format;
 mod http;
@@ -17,6 +18,7 @@ mod page;
 mod principals;
 pub mod queue;
 pub mod status;
+pub mod trace;
 mod trend;
 pub mod upstreams;
 
@@ -28,7 +30,9 @@ use anyhow::Context;
 use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
+use crate::delivery::Follower;
 use crate::engine::Engine;
+use crate::history::History;
 use crate::process::Counters;
 use crate::rules::Runaways;
 use crate::sandbox::Sandbox;
@@ -39,6 +43,8 @@ use status::Reloads;
 
 pub struct Parts {
     pub engine: Arc<Engine>,
+    pub history: Arc<History>,
+    pub follower: Arc<Follower>,
     /// The spool's directory.
     pub spool: PathBuf,
     pub counters: Arc<Counters>,
@@ -50,11 +56,18 @@ pub struct Admin {
     http: Option<Arc<HttpState>>,
 }
 
-pub async fn start(Parts { engine, spool, counters, sandbox }: Parts) -> anyhow::Result<Admin> {
+pub async fn start(parts: Parts) -> anyhow::Result<Admin> {
+    let Parts { engine, history, follower, spool, counters, sandbox } = parts;
     let socket = http::bind(engine.config.load_full().http.address, sandbox.is_some()).await?;
     let purpose = if sandbox.is_some() { Purpose::Sandbox } else { Purpose::Bird };
-    let control =
-        ControlService::new(engine.clone(), spool, purpose, Some(engine.clock.now().running));
+    let control = ControlService::new(
+        engine.clone(),
+        history,
+        follower,
+        spool,
+        purpose,
+        Some(engine.clock.now().running),
+    );
     control::listen(control.clone())
         .with_context(|| format!("cannot make the control socket in {}", control.path.display()))?;
     let Some(socket) = socket else { return Ok(Admin { control, http: None }) };

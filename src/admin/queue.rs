@@ -1,16 +1,16 @@
 //! Lists, changes and exports mail, a page at a time, so that a command that is slow or gone
 //! holds nothing. It reads what is committed, outside the engine's lock.
 
-use std::ops::Range;
-
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
+use super::control::ControlService;
 use super::entry::{Entry, State, maybe_sent};
 use super::filter::{Filter, StateFilter};
 pub use crate::engine::Action;
 use crate::engine::{Chosen, Effect, Engine, Halted, Snapshot};
-use crate::queue::{QueueId, Request, RequestId, Tally};
+use crate::history::Found;
+use crate::queue::{QueueId, Request, RequestId};
 use crate::spool::Unreadable;
 use crate::upstream::{self, Item};
 
@@ -19,7 +19,7 @@ const PAGE_SIZE: usize = 1000;
 const CHANGES_PER_LOCK: usize = 50;
 
 /// Where a walk stands. It keeps to the mail and the time of its start, so that `delete --all`
-/// does not take what arrives while it runs.
+/// does not take what arrives while it runs. It counts in requests' ids, or in the history's rows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cursor {
     next: u64,
@@ -34,6 +34,9 @@ pub struct Page<T> {
     pub scanned: u64,
     pub total: u64,
     pub next: Option<Cursor>,
+    /// What the walk may lack.
+    #[serde(default)]
+    pub note: Option<String>,
 }
 
 /// Counts of requests.
@@ -56,55 +59,40 @@ pub struct Changed {
 
 impl<T> Page<T> {
     fn with<U>(self, work: impl FnOnce(T) -> Result<U, Halted>) -> Result<Page<U>, Halted> {
-        let Self { found, scanned, total, next } = self;
-        Ok(Page { found: work(found)?, scanned, total, next })
+        let Self { found, scanned, total, next, note } = self;
+        Ok(Page { found: work(found)?, scanned, total, next, note })
     }
 }
 
-/// A page, and the time of the walk's start.
-type TimedPage<T> = (Page<Vec<T>>, u64);
-
-/// Cuts what `read` gives, from a range of ids, at the walk's end.
-fn read_page<T>(
-    engine: &Engine,
-    filter: &Filter,
-    cursor: Option<Cursor>,
-    read: impl FnOnce(Range<RequestId>, usize, &Tally) -> Result<(Vec<T>, u64), Halted>,
-    name: impl Fn(&T) -> (QueueId, u16),
-) -> Result<TimedPage<T>, Halted> {
-    let Snapshot { now, tally, meta, .. } = engine.snapshot()?;
-    let end = RequestId::new(meta.next_serial, 0);
-    let cursor = cursor.unwrap_or(Cursor { next: 0, end: end.0, wall: now.wall });
-    let (mut found, total) = match filter.id {
-        Some(id) => read(id.requests(), usize::MAX, &tally)?,
-        None => read(RequestId(cursor.next)..RequestId(cursor.end), PAGE_SIZE, &tally)?,
-    };
-    let id = |item: &T| name(item).0.request(name(item).1);
-    found.retain(|item| {
-        id(item).0 < cursor.end && filter.id.is_none_or(|only| only == name(item).0)
-    });
-    let last = found.last().filter(|_| found.len() == PAGE_SIZE && filter.id.is_none());
-    let next = last.map(|last| Cursor { next: id(last).next().0, ..cursor });
-    Ok((Page { scanned: found.len() as u64, found, total, next }, cursor.wall))
-}
-
-/// The next requests in the queue that `filter` admits.
+/// The next requests in the queue that `filter` admits, and the time of the walk's start.
 fn requests(
     engine: &Engine,
     filter: &Filter,
     cursor: Option<Cursor>,
-) -> Result<TimedPage<Request>, Halted> {
+) -> Result<(Page<Vec<Request>>, u64), Halted> {
+    let Snapshot { now, tally, meta, .. } = engine.snapshot()?;
+    let cursor = cursor.unwrap_or(Cursor {
+        next: 0,
+        end: RequestId::new(meta.next_serial, 0).0,
+        wall: now.wall,
+    });
     let is_failed =
         |it: &StateFilter| matches!(it, StateFilter::Only(State::Failed | State::Parked));
     let only_failed = !filter.state.is_empty() && filter.state.iter().all(is_failed);
-    let read =
-        |ids: Range<RequestId>, limit, tally: &Tally| match only_failed && filter.id.is_none() {
-            true => Ok((engine.failed(Some(ids.start), limit)?, tally.failed())),
-            false => Ok((engine.or_halt(engine.reader.requests(ids, limit))?, tally.all())),
-        };
-    let (mut page, wall) = read_page(engine, filter, cursor, read, |it| (it.message, it.part))?;
-    page.found.retain(|request| filter.admits(request.message, State::of(request), wall));
-    Ok((page, wall))
+    let (next, end) = (RequestId(cursor.next), RequestId(cursor.end));
+    let (mut found, total) = match filter.id {
+        Some(id) => {
+            (engine.or_halt(engine.reader.requests(id.requests(), usize::MAX))?, tally.all())
+        }
+        None if only_failed => (engine.failed(Some(next), PAGE_SIZE)?, tally.failed()),
+        None => (engine.or_halt(engine.reader.requests(next..end, PAGE_SIZE))?, tally.all()),
+    };
+    found.retain(|it| it.id() < end && filter.id.is_none_or(|only| only == it.message));
+    let last = found.last().filter(|_| found.len() == PAGE_SIZE && filter.id.is_none());
+    let (next, scanned) =
+        (last.map(|last| Cursor { next: last.id().next().0, ..cursor }), found.len() as u64);
+    found.retain(|request| filter.admits(request.message, State::of(request), cursor.wall));
+    Ok((Page { found, scanned, total, next, note: None }, cursor.wall))
 }
 
 /// Reads with `read`, and again while the request's entry turns out to have moved. `None` if the
@@ -159,21 +147,30 @@ pub(super) fn preview(engine: &Engine, limit: usize) -> Result<[Vec<Entry>; 2], 
     Ok([entries(engine.oldest_pending(limit)?)?, entries(engine.failed(None, limit)?)?])
 }
 
+/// The next requests that have left the queue, and that `filter` matches.
 pub(super) fn history(
-    engine: &Engine,
+    control: &ControlService,
     filter: &Filter,
     cursor: Option<Cursor>,
-) -> Result<Page<Vec<Entry>>, Halted> {
-    let read = |ids, limit, tally: &Tally| {
-        Ok((engine.or_halt(engine.reader.finished(ids, limit))?, tally.finished))
+) -> anyhow::Result<Page<Vec<Entry>>> {
+    let note = cursor.is_none().then(|| control.prepare_history()).flatten();
+    let wall = cursor.map_or(control.engine.clock.now().wall, |cursor| cursor.wall);
+    let (rows, Found { records, rest }) = control.read_history(|history| {
+        let rows =
+            cursor.map_or_else(|| history.all_rows(), |it| Ok(it.next as i64..it.end as i64))?;
+        Ok((rows.clone(), history.oldest_messages(&filter.search(), rows)?))
+    })?;
+    let requests = records.chunk_by(|one, other| (one.id, one.part) == (other.id, other.part));
+    let wanted = |records: &[_]| {
+        let (id, entry) = Entry::finished(records)?;
+        (filter.admits(id, entry.state, wall) && filter.matches(&entry)).then_some(entry)
     };
-    let (page, wall) = read_page(engine, filter, cursor, read, |each| (each.id, each.part))?;
-    page.with(|finished| {
-        let entries = finished.into_iter().map(|each| (each.id, Entry::finished(each)));
-        let wanted = |(id, entry): &(QueueId, Entry)| {
-            filter.admits(*id, entry.state, wall) && filter.matches(entry)
-        };
-        Ok(entries.filter(wanted).map(|(_, entry)| entry).collect())
+    Ok(Page {
+        found: requests.filter_map(wanted).collect(),
+        scanned: rest.as_ref().map_or(rows.end, |rest| rest.start).abs_diff(rows.start),
+        total: rows.end.abs_diff(rows.start),
+        next: rest.map(|rest| Cursor { next: rest.start as u64, end: rest.end as u64, wall }),
+        note,
     })
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::brakes::{self, Deferring, Quarantined};
+use super::following::{Delivery, History};
 use super::principals::{self, FullPrincipal};
 use super::upstreams::{Batching, Drain, Policy, Upstream};
 use crate::admission::{below_floor, over_limit};
@@ -58,6 +59,13 @@ pub struct Status {
     pub deferring: Vec<Deferring>,
     #[serde(default)]
     pub upstreams: Vec<Upstream>,
+    #[serde(default)]
+    pub history: History,
+    #[serde(default)]
+    pub delivery: Delivery,
+    /// By its configuration, so also while it is stopped.
+    #[serde(default)]
+    pub clustered: bool,
 }
 
 /// What the relay could not print, since its start.
@@ -237,6 +245,9 @@ impl Status {
             quarantine: brakes::quarantined(tally),
             deferring: Vec::new(),
             upstreams,
+            history: History::default(),
+            delivery: Delivery::default(),
+            clustered: config.cluster.is_some(),
         })
     }
 }

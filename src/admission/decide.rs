@@ -1,6 +1,9 @@
 //! The verdict at the end of DATA.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::brakes::Brakes;
 use super::receipts::{Claim, Matches, take_matches};
@@ -25,6 +28,8 @@ pub struct Admission {
     pub claims: Vec<Claim>,
     /// A peer may have a copy, so this one is not sent before the cluster releases it, or this time.
     pub withhold_until: Option<Moment>,
+    /// Set once the message is kept, which a verdict that withdraws it again does not show.
+    pub kept: Arc<AtomicBool>,
 }
 
 /// `room` is the spool's limits and its disk's free bytes. Also gives whether the message is next to
@@ -102,6 +107,7 @@ fn admit(
     // A 452 says that the message will be sent, which is not true of one that is in quarantine.
     let held = exhausted.filter(|_| given.mode == OnExhausted::Hold && brakes.remark().is_none());
     let id = queue.keep(message, held.is_some(), |recipient| brakes.rule_for(recipient));
+    given.kept.store(true, Relaxed);
     remark = brakes.remark().or(remark);
     let mut is_next = brakes.remark().is_none();
     for ((route, flow), room) in rooms {

@@ -15,7 +15,12 @@ use super::global::Global;
 use super::target::{SpoolChoice, Target, explain_denial};
 use crate::admin::control::{ControlRequest, ControlService};
 use crate::admin::status::Status;
+use crate::config::Api;
+use crate::delivery::Follower;
+use crate::history::History;
 use crate::server;
+use crate::spool::Purpose;
+use crate::upstream::bird::{Account, Client};
 
 /// How long to wait for a relay that is starting or stopping, or for another command.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,7 +28,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum ControlClient {
     Running(BufReader<UnixStream>),
-    /// Has no API, so it can send nothing.
+    /// Has no upstream, so it can send nothing.
     Stopped {
         service: Arc<ControlService>,
         runtime: Runtime,
@@ -47,8 +52,12 @@ impl ControlClient {
                 Ok(engine) => {
                     let writer = Some(engine.spawn_writer()?);
                     let Target { path, purpose, .. } = target;
-                    let service = ControlService::new(engine, path, purpose, None);
-                    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+                    let history = History::new(engine.clone(), &path)?;
+                    let follower = Arc::new(Follower::new(engine.clone(), history.clone()));
+                    let service =
+                        ControlService::new(engine, history, follower, path, purpose, None);
+                    let runtime =
+                        tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                     return Ok(Self::Stopped { service, runtime, writer });
                 }
                 Err(error) if server::is_in_use(&error) => ensure!(
@@ -59,6 +68,20 @@ impl ControlClient {
                 Err(error) => return Err(explain_denial(error, &target.path)),
             }
             std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Lets a stopped relay's command read from the Bird accounts whose keys it can find.
+    pub fn reach_bird(&self) {
+        let Self::Stopped { service, .. } = self else { return };
+        let reader = |settings: Api| {
+            let client = Client::new(&Account::find(&settings).ok()??, settings.timeout).ok()?;
+            Some((settings.route, client))
+        };
+        // The embedded sandbox has stopped with the relay, and Bird knows nothing of its mail.
+        if service.purpose == Purpose::Bird {
+            let readers = service.engine.config.load().accounts().filter_map(reader).collect();
+            service.follower.connect(readers, false);
         }
     }
 
@@ -92,6 +115,7 @@ impl ControlClient {
 impl Drop for ControlClient {
     fn drop(&mut self) {
         if let Self::Stopped { service, writer, .. } = self {
+            service.history.close();
             service.engine.halt("the command has ended".into());
             writer.take().map(JoinHandle::join);
         }

@@ -3,6 +3,7 @@
 mod check;
 mod control_client;
 mod convert;
+mod forget;
 mod global;
 mod hash_password;
 mod lenient;
@@ -16,6 +17,8 @@ mod sendmail;
 mod serve;
 mod status;
 mod target;
+mod trace;
+mod when;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,7 +33,7 @@ use crate::server::sighup;
 /// An SMTP submission relay for Bird's email API
 ///
 /// Takes mail over SMTP, keeps it in a spool on disk, and sends it through Bird as fast as the
-/// quota allows. `status` and `queue` work whether the relay is running or stopped.
+/// quota allows. `status`, `queue` and `trace` work whether the relay is running or stopped.
 #[derive(Parser)]
 #[command(name = "bird-relay", version)]
 #[command(after_long_help = format!("Exit status:\n{}", output::EXIT_STATUSES))]
@@ -49,6 +52,10 @@ enum Command {
     Status(status::Args),
     /// List, retry, delete and steer the mail in the spool
     Queue(queue::Args),
+    /// Show who got what: waiting, refused and finished mail, with a timeline for each recipient
+    Trace(trace::Args),
+    /// Delete an address from the history
+    Forget(forget::Args),
     /// Check the configuration, certificates, spool and API key, sending no mail
     Check(check::Args),
     /// Run a local stand-in for Bird's API
@@ -90,6 +97,8 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => Ok(serve::run(&global, args)),
         Command::Status(args) => status::run(&global, args),
         Command::Queue(args) => queue::run(&global, args),
+        Command::Trace(args) => trace::run(&global, args),
+        Command::Forget(args) => forget::run(&global, args),
         Command::Check(args) => check::run(&global, args),
         Command::Completions { shell } => manual::completions(Cli::command(), shell),
         Command::Man => manual::man(Cli::command()),

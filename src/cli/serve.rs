@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::global::Global;
 use super::output::remark_line;
-use crate::config::LogFormat;
+use crate::config::{Log, LogFormat};
 use crate::process::streams;
 use crate::server;
 
@@ -26,7 +26,7 @@ pub fn run(global: &Global, args: Args) -> ExitCode {
 fn serve(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, purpose) = global.load(args.sandbox)?;
     let format = if global.json { LogFormat::Json } else { config.log.format };
-    server::logging::start(format, config.log.level);
+    server::logging::start(Log { format, ..config.log });
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(server::serve(config, purpose));
     runtime.shutdown_background();

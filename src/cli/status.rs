@@ -54,6 +54,7 @@ fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
         rows(out, "Drained", status.sole_upstream().map(|sole| drained(status, sole)))?;
     }
     rows(out, "Spool", [status.spool.path.clone(), status.spool.usage()])?;
+    rows(out, "History", (status.history.max_bytes > 0).then(|| status.history.usage()))?;
     if let Some(cluster) = &status.cluster {
         let heading = match cluster.redis_up {
             true => counted(cluster.peers.len() as u64, "relay") + " on one quota",
@@ -70,7 +71,8 @@ fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
         out.line(format_args!("! {}", concern.what))?;
         out.line(format_args!("  {}", concern.advice))?;
     }
-    for advice in status.batching_advice() {
+    let notes = status.delivery_notes().into_iter().map(|note| format!("Note: {note}"));
+    for advice in notes.chain(status.batching_advice()) {
         out.line("")?;
         out.line(advice)?;
     }

@@ -90,7 +90,7 @@ impl Cluster {
             let endings = self
                 .engine
                 .or_halt(self.engine.reader.finished(reply.id.requests(), usize::MAX))?;
-            if !endings.iter().any(|it| it.id == reply.id && it.ending == Ending::Deleted) {
+            if !endings.iter().any(|it| it.outline.id == reply.id && it.ending == Ending::Deleted) {
                 reply.withheld = self.engine.withheld_until(reply.id)?.is_some();
                 self.unpublished.lock().push(Update { key, change: Change::Replied(reply) });
             }

@@ -20,7 +20,7 @@ pub use self::limits::Limits;
 pub use self::listener::{Auth, Listener, Tls, User};
 pub use self::root::Config;
 pub use self::secret::Secret;
-pub use self::tables::{Api, Cluster, Http, Log, LogFormat, LogLevel, Notices, Spool};
+pub use self::tables::{Api, Bounces, Cluster, Http, Log, LogFormat, LogLevel, Notices, Spool};
 pub use self::upstream::{HostTls, SmtpHost, Upstream, leads_to};
 pub use self::upstream_mistakes::check_base_url;
 pub use crate::rules::OnExhausted;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::limits::Limits;
 use super::listener::{Listener, User};
-use super::tables::{Api, Cluster, Http, Log, Notices, Spool};
+use super::tables::{Api, Bounces, Cluster, Delivery, History, Http, Log, Notices, Spool};
 use super::upstream::{SmtpHost, Upstream};
 use crate::convert::MailRules;
 use crate::mail::Route;
@@ -22,10 +22,13 @@ pub struct Config {
     pub spool: Spool,
     pub http: Http,
     pub log: Log,
+    pub history: History,
+    pub delivery: Delivery,
     pub limits: Limits,
     pub send: SendOptions,
     pub mail: MailRules,
     pub notices: Option<Notices>,
+    pub bounces: Option<Bounces>,
     pub cluster: Option<Cluster>,
     pub listener: Vec<Listener>,
     pub user: Vec<User>,
@@ -48,6 +51,12 @@ impl Config {
         self.upstream.iter().filter_map(Upstream::smtp_host)
     }
 
+    /// The upstream that carries bounces, if any are sent.
+    pub fn bounce_route(&self) -> Option<Route> {
+        let name = self.bounces.as_ref()?.upstream.as_deref().unwrap_or(Route::DEFAULT_NAME);
+        self.routes().find(|route| route.name() == name)
+    }
+
     /// Whether any mail can go to the account in `[api]`. If none can, that needs no key.
     pub fn uses_api(&self) -> bool {
         let routing =
@@ -55,6 +64,7 @@ impl Config {
         let mut decisive = routing
             .filter(|(name, when)| *name == Route::DEFAULT_NAME || **when == When::default());
         self.notices.is_some()
+            || self.bounce_route().is_some_and(|route| route.is_default())
             || decisive.next().is_none_or(|(name, _)| name == Route::DEFAULT_NAME)
     }
 }
@@ -67,10 +77,13 @@ impl Default for Config {
             spool: Spool::default(),
             http: Http::default(),
             log: Log::default(),
+            history: History::default(),
+            delivery: Delivery::default(),
             limits: Limits::default(),
             send: SendOptions::default(),
             mail: MailRules::default(),
             notices: None,
+            bounces: None,
             cluster: None,
             listener: vec![Listener::default()],
             user: Vec::new(),

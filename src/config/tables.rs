@@ -1,5 +1,5 @@
-//! The tables of the relay as a whole: `[api]`, `[spool]`, `[http]`, `[log]`, `[notices]` and
-//! `[cluster]`.
+//! The tables of the relay as a whole: `[api]`, `[spool]`, `[http]`, `[log]`, `[history]`,
+//! `[delivery]`, `[notices]`, `[bounces]` and `[cluster]`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -61,8 +61,8 @@ pub struct Spool {
     pub expire_after: Duration,
     #[serde(with = "humantime_serde")]
     pub keep_failed: Duration,
-    /// How many finished requests `queue show` remembers, for a week at most.
-    pub history: u64,
+    /// The most finished requests that the history keeps. Unset: only `[history]` limits it.
+    pub history: Option<u64>,
 }
 
 impl Default for Spool {
@@ -76,7 +76,7 @@ impl Default for Spool {
             min_free: ByteSize::mib(256),
             expire_after: 5 * DAY,
             keep_failed: 7 * DAY,
-            history: 50_000,
+            history: None,
         }
     }
 }
@@ -109,11 +109,56 @@ pub enum LogLevel {
     Debug,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
     pub format: LogFormat,
     pub level: LogLevel,
+    /// Whether lines name senders and recipients.
+    pub addresses: bool,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { format: LogFormat::default(), level: LogLevel::default(), addresses: true }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
+    pub max_bytes: ByteSize,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { keep: 30 * DAY, max_bytes: ByteSize::gib(1) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Delivery {
+    /// How often Bird is asked for mail that has failed after the send. Zero: never.
+    #[serde(with = "humantime_serde")]
+    pub poll_every: Duration,
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        Self { poll_every: Duration::from_secs(60) }
+    }
+}
+
+/// Reports each failure to the envelope's sender.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounces {
+    pub from: String,
+    /// The name of the upstream that carries the reports. Unset: the account in `[api]`.
+    pub upstream: Option<String>,
 }
 
 /// Who is told of mail that fails after it was kept.

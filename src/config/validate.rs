@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use argon2::{Algorithm, Params, PasswordHash, Version};
+use bytesize::ByteSize;
 use ipnet::IpNet;
 use redis::IntoConnectionInfo;
 
@@ -30,6 +31,7 @@ pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
     super::upstream_mistakes::check(config, &mut found);
     spool(config, &mut found);
     services(config, &mut found);
+    reports(config, &mut found);
     limits(&config.limits, &mut found);
     found.within("send", config.send.validate());
     found.within("mail", config.mail.validate());
@@ -75,7 +77,37 @@ fn spool(Config { spool, .. }: &Config, found: &mut Findings) {
     found.time("spool.keep_failed", spool.keep_failed, Duration::ZERO..=TEN_YEARS);
 }
 
-fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings) {
+/// What is remembered of mail, and who is told of it.
+fn reports(config: &Config, found: &mut Findings) {
+    let Config { history, delivery, notices, bounces, .. } = config;
+    found.time("history.keep", history.keep, Duration::ZERO..=TEN_YEARS);
+    found.require(
+        history.max_bytes >= ByteSize::mib(1),
+        "history.max_bytes",
+        "expected 1MiB or more",
+    );
+    if !delivery.poll_every.is_zero() {
+        found.time("delivery.poll_every", delivery.poll_every, Duration::from_millis(100)..=DAY);
+    }
+    let addresses = [
+        ("notices.from", notices.as_ref().map(|it| &it.from)),
+        ("notices.postmaster", notices.as_ref().map(|it| &it.postmaster)),
+        ("bounces.from", bounces.as_ref().map(|it| &it.from)),
+    ];
+    for (key, address) in addresses {
+        let is_one = address.is_none_or(|it| is_address(it) && !it.starts_with(['*', '|']));
+        found.require(is_one, key, "expected one bare address, with its domain");
+    }
+    if let Some(notices) = notices {
+        found.time("notices.interval", notices.interval, Duration::ZERO..=TEN_YEARS);
+    }
+    if bounces.is_some() && config.bounce_route().is_none() {
+        let names = Vec::from_iter(config.routes().map(|route| route.to_string())).join(", ");
+        found.add("bounces.upstream", format_args!("there is no such upstream; expected {names}"));
+    }
+}
+
+fn services(Config { http, cluster, .. }: &Config, found: &mut Findings) {
     match (&http.token, http.address) {
         (Some(token), _) if SECRET_SOURCES.iter().any(|start| token.0.starts_with(start)) => {
             found.add("http.token", "this text would be the password; write the token itself");
@@ -95,15 +127,6 @@ fn services(Config { http, notices, cluster, .. }: &Config, found: &mut Findings
             format!("http.hosts[{index}]"),
             "expected one host name, with no wildcard",
         );
-    }
-    if let Some(notices) = notices {
-        for (key, address) in
-            [("notices.from", &notices.from), ("notices.postmaster", &notices.postmaster)]
-        {
-            let is_one = is_address(address) && !address.starts_with(['*', '|']);
-            found.require(is_one, key, "expected one bare address, with its domain");
-        }
-        found.time("notices.interval", notices.interval, Duration::ZERO..=TEN_YEARS);
     }
     if let Some(cluster) = cluster {
         found.require(

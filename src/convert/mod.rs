@@ -153,7 +153,7 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         changes: changes.into_list(plan.goes_to_bird()),
         rulings: plan.rulings,
         submitted_from: from.clone(),
-        message_id: header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned()),
+        message_id: message_id(header),
         identity: digest::identity(header),
         date: digest::date(header),
         digest: digest.unwrap_or_else(|| digest::of_raw(envelope, header, body)),
@@ -201,10 +201,20 @@ pub fn implied_envelope(data: &[u8]) -> Result<Envelope, Rejection> {
     let (header, _) = mime::top(data)?;
     let named = |field| address::mailboxes(&header, field, Unlabelled::default());
     let recipients = ["To", "Cc", "Bcc"].into_iter().flat_map(named);
-    Ok(Envelope {
-        mail_from: named("From").into_iter().next().map(|from| from.email).unwrap_or_default(),
-        rcpt_to: recipients.map(|mailbox| mailbox.email).collect(),
-    })
+    let from = named("From").into_iter().next().map(|from| from.email).unwrap_or_default();
+    Ok(Envelope::new(from, recipients.map(|mailbox| mailbox.email).collect()))
+}
+
+/// The From, the subject and the Message-ID of a message that is refused, as far as they can be read.
+pub fn heading(data: &[u8]) -> (String, String, Option<String>) {
+    let header = mime::top(data).map(|(header, _)| header).unwrap_or_default();
+    let (unlabelled, changes) = (Unlabelled::default(), &mut Changes::default());
+    let from = sender::author(&header, unlabelled, changes).map(|author| author.email);
+    (from.unwrap_or_default(), subject(&header, unlabelled, changes), message_id(&header))
+}
+
+fn message_id(header: &Header) -> Option<String> {
+    header.token("Message-ID").map(|id| line::cut(&id, 998).to_owned())
 }
 
 fn subject(header: &Header, unlabelled: Unlabelled, changes: &mut Changes) -> String {

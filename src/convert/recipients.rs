@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::address;
 use super::changes::Changes;
-use super::header::{Header, is_listed};
+use super::header::{Header, has_prefix, is_listed};
 use super::line::quoted;
 use super::rejection::Rejection;
 use super::rules::MailRules;
@@ -167,6 +167,9 @@ pub fn sort(
     changes: &mut Changes,
 ) -> Result<Vec<Recipient>, Rejection> {
     let listings = listings(header, unlabelled, mail);
+    // A report about a report could go back and forth for ever.
+    let is_report =
+        header.token("Content-Type").is_some_and(|it| has_prefix(&it, "multipart/report"));
     let mut given = HashSet::new();
     let mut used = HashSet::new();
     let mut indices = HashMap::new();
@@ -187,6 +190,8 @@ pub fn sort(
         let inherited = listings.get(&listed_as(rcpt, mail));
         used.extend(inherited.map(|listing| listing.position));
         let is_alone = resolved.len() == 1;
+        let mut report = envelope.report_wishes.get(rcpt).cloned().unwrap_or_default();
+        report.never |= is_report;
         for email in resolved {
             let key = email.to_lowercase();
             let own = listings.get(&key);
@@ -199,13 +204,17 @@ pub fn sort(
                 field: rank.0,
                 original,
                 role: Role::Addressed,
+                report: report.clone(),
             };
             let index = *indices.entry(key).or_insert(sorted.len());
+            // A report is sent if any of the RCPTs that lead here wants one.
+            let never = report.never && sorted.get(index).is_none_or(|known| known.1.report.never);
             match sorted.get_mut(index) {
                 Some(known) if rank < known.0 => *known = (rank, recipient),
                 Some(_) => {}
                 None => sorted.push((rank, recipient)),
             }
+            sorted[index].1.report.never = never;
         }
         if sorted.len() > MAX_ENVELOPE_RECIPIENTS {
             return Err(too_many());

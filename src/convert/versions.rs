@@ -13,7 +13,7 @@ use super::rules::Rules;
 use super::sender::{self, Choice, Claims};
 use super::unlabelled::Unlabelled;
 use super::{address, forwarded_headers};
-use crate::mail::{Field, Mailbox, Priority, Recipient, Role, Route};
+use crate::mail::{Field, Mailbox, Priority, Recipient, ReportWish, Role, Route};
 use crate::rules::{Category, Fate, MAX_TAGS, RuleSet, Ruling, Rulings, SendOptions, SignedMail};
 
 /// Each version is a whole copy of the message, in memory and in the spool.
@@ -127,7 +127,7 @@ pub fn plan(
         let copies = ruling.rules.iter().flat_map(|rule| rule.bcc.iter()).map(|it| configured(it));
         for mailbox in copies.filter(|copy| served.insert(copy.email.to_lowercase())) {
             changes.note_for_all(format!("{} gets a blind copy", quoted(&mailbox.email)));
-            let copy = Recipient { role: Role::Copy, ..Recipient::new(mailbox, Field::Bcc) };
+            let copy = added_by_a_rule(mailbox, Field::Bcc, Role::Copy);
             place(treatment, ruling, copy)?;
         }
     }
@@ -281,10 +281,15 @@ fn redirected(
                 quoted(email),
                 quoted(to)
             ));
-            let (original, role) = (Some(given.clone()), Role::StandIn(email.clone()));
-            Ok(Recipient { mailbox: configured(to), field: Field::To, original, role })
+            let stand_in = added_by_a_rule(configured(to), Field::To, Role::StandIn(email.clone()));
+            Ok(Recipient { original: Some(given.clone()), ..stand_in })
         }
     }
+}
+
+/// The sender did not write to this address, so a failure there is not reported.
+fn added_by_a_rule(mailbox: Mailbox, field: Field, role: Role) -> Recipient {
+    Recipient { mailbox, field, original: None, role, report: ReportWish::NEVER }
 }
 
 /// An address from a rule, as it is sent.

@@ -1,4 +1,4 @@
-//! What happens by the clock: waits end, mail expires, and failures, history and receipts are
+//! What happens by the clock: waits end, mail expires, and failures, endings and receipts are
 //! forgotten. Each chore reads outside the lock, and changes a little at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,11 @@ use crate::scheduler::Lane;
 
 /// Rows that one command looks at.
 const STEP: usize = 250;
-const HISTORY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long an ending stays after the history has it. By then the history has been synced, and no
+/// peer asks about it.
+const ENDING_LIFE: Duration = Duration::from_secs(120);
+/// Rows of endings that stay while the history cannot be written.
+const MAX_ENDINGS: u64 = 50_000;
 const RECEIPT_PASS: Duration = Duration::from_secs(600);
 const RECEIPTS_A_ROUND: usize = 10_000;
 /// Time that a crash takes off the running clock is given to the mail, so this can be coarse.
@@ -49,7 +53,7 @@ impl Engine {
                 let (config, now) = (self.config.load_full(), self.clock.now().running);
                 self.command(&[], release_overdue)?;
                 self.expire(&config, now).await?;
-                while self.trim_history(config.spool.history, now).await? {}
+                while self.trim_endings().await? {}
                 if now >= next_pass && !self.drop_lapsed_receipts(&mut receipts_after)? {
                     next_pass = now + RECEIPT_PASS;
                 }
@@ -91,10 +95,14 @@ impl Engine {
     }
 
     /// Gives whether there is more to trim.
-    async fn trim_history(&self, keep: u64, now: Moment) -> Result<bool> {
-        let excess = self.view(&[], |state| state.queue.tally().finished.saturating_sub(keep))?;
+    async fn trim_endings(&self) -> Result<bool> {
+        let excess =
+            self.view(&[], |state| state.queue.tally().finished.saturating_sub(MAX_ENDINGS))?;
+        let recorded = *self.signals.recorded.lock();
         let oldest = self.or_halt(self.reader.finished(RequestId::ALL, STEP))?;
-        let has_aged = |it: &&Finished| now.since(it.at.running) >= HISTORY_LIFE;
+        let has_aged = |it: &&Finished| {
+            recorded.is_some_and(|until| until.since(it.outline.at.running) >= ENDING_LIFE)
+        };
         let count = oldest.iter().take_while(has_aged).count().max(excess as usize);
         self.command(&[], |state| oldest.iter().take(count).for_each(|it| state.queue.forget(it)))?;
         self.catch_up(false).await?;
@@ -119,6 +127,7 @@ impl Engine {
 fn is_old(request: &Request, config: &Config, now: Moment) -> bool {
     match request.failure() {
         Some(failure) if failure.awaiting_notice && config.notices.is_some() => false,
+        Some(_) if request.awaits_bounce() && config.bounces.is_some() => false,
         Some(failure) => now.since(failure.at.running) >= config.spool.keep_failed,
         None if request.is_quarantined() => false,
         None => request.is_idle() && now.since(request.queued) >= config.spool.expire_after,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::core::{Engine, Result};
 use super::state::State;
+use crate::clock::Moment;
 use crate::mail::Route;
 use crate::queue::{Ending, Need, NewMessage, QueueId, Request, RequestId};
 use crate::upstream::{Renewed, Upstream};
@@ -120,23 +121,47 @@ impl Engine {
         })
     }
 
-    /// Marks failures as reported, so that they may be discarded in time. The same commit keeps the
-    /// `notices` that tell of them, past every limit of the spool.
-    pub fn report(&self, ids: &[RequestId], notices: Vec<NewMessage>) -> Result<Vec<QueueId>> {
-        self.command(
-            &Need::messages_of(ids.iter().copied()),
-            |State { queue, scheduler, .. }| {
-                let present = Vec::from_iter(ids.iter().filter(|id| queue.request(**id).is_some()));
-                present.into_iter().for_each(|id| _ = queue.update(*id, Request::mark_as_reported));
-                let kept = Vec::from_iter(
-                    notices.into_iter().map(|notice| queue.keep(notice, false, |_| None)),
-                );
-                let requests = kept.iter().flat_map(|id| queue.requests_of(id.serial()));
-                requests.for_each(|request| scheduler.enqueue(request, queue.now.running));
-                kept
-            },
-        )
+    /// Keeps `reports` that the relay has written, past every limit of the spool. The same commit gives
+    /// the failures that they tell of their `mark`, so that no crash loses a report or repeats it.
+    /// A report with a fingerprint is left out if it has been kept before, and its id is `None`.
+    pub fn report(
+        &self,
+        failures: &[RequestId],
+        mark: fn(&mut Request),
+        reports: Vec<NewMessage>,
+    ) -> Result<Vec<Option<QueueId>>> {
+        let mut needs = Need::messages_of(failures.iter().copied());
+        needs.extend(reports.iter().flat_map(NewMessage::receipt_keys).map(Need::Receipt));
+        self.command(&needs, |state| {
+            for id in failures {
+                if state.queue.request(*id).is_some() {
+                    state.queue.update(*id, mark);
+                }
+            }
+            reports.into_iter().map(|report| keep_report(state, report)).collect()
+        })
     }
+
+    /// The history has all that happened before `until`, so the spool need not remember it.
+    pub fn note_recorded(&self, until: Moment) {
+        *self.signals.recorded.lock() = Some(until);
+    }
+
+    /// From now on, a history that is missing has been deleted.
+    pub fn note_history(&self) -> Result {
+        self.command(&[], |state| state.queue.meta_mut().has_history = true)
+    }
+}
+
+fn keep_report(State { queue, scheduler, .. }: &mut State, report: NewMessage) -> Option<QueueId> {
+    if report.receipt_keys().into_iter().any(|key| queue.receipt(key, None).is_some()) {
+        return None;
+    }
+    let id = queue.keep(report, false, |_| None);
+    queue
+        .requests_of(id.serial())
+        .for_each(|request| scheduler.enqueue(request, queue.now.running));
+    Some(id)
 }
 
 fn change(

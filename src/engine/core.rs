@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::state::State;
-use crate::clock::{Clock, WallClock};
+use crate::clock::{Clock, Moment, WallClock};
 use crate::config::Config;
 use crate::queue::{Event, Need, Reader};
 use crate::spool::{self, Spool, Store};
@@ -54,6 +54,8 @@ pub(super) struct Signals {
     /// Where attempts run, whichever thread's command started them.
     pub runtime: OnceLock<tokio::runtime::Handle>,
     pub attempts: TaskTracker,
+    /// The history has all that happened before this.
+    pub recorded: Mutex<Option<Moment>>,
     pub fault: OnceLock<Halted>,
     pub halted: CancellationToken,
 }
@@ -81,10 +83,11 @@ impl Engine {
         needs: &[Need],
         decide: impl FnOnce(&mut State) -> T,
     ) -> Result<T> {
-        let (expire_after, signals) = (self.config.load().spool.expire_after, &self.signals);
+        let (config, signals) = (self.config.load(), &self.signals);
         let mut state = self.lock_with(needs)?;
+        state.queue.makes_bounces = config.bounces.is_some();
         let (value, starts) =
-            self.guarded(|| (decide(&mut state), state.dispatch(expire_after)))?;
+            self.guarded(|| (decide(&mut state), state.dispatch(config.spool.expire_after)))?;
         let commit = state.queue.commit_needed();
         if commit > state.queue.log.last_commit() {
             signals.commit_soon.notify_one();

@@ -23,4 +23,4 @@ mod writer;
 pub use self::commands::{Action, Chosen, Effect};
 pub use self::core::{Engine, Halted};
 pub use self::peers::SharedQuota;
-pub use self::views::Snapshot;
+pub use self::views::{Progress, Snapshot};

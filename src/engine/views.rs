@@ -15,24 +15,38 @@ pub struct Snapshot {
     pub tally: Tally,
     pub meta: Meta,
     pub lanes: BTreeMap<Route, LaneSnapshot>,
-    /// The serial numbers of the messages whose clients have not had their reply yet.
-    pub unanswered: Vec<u64>,
+}
+
+/// How far the queue has come.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub now: Stamp,
+    /// That of the next message to be kept.
+    pub next_serial: u64,
+    pub has_history: bool,
 }
 
 impl Engine {
+    /// When this returns, the listeners have had every event up to the moment that it gives.
+    pub fn progress(&self) -> Result<Progress> {
+        let progress = self.view(&[], |State { queue, .. }| {
+            let Meta { next_serial, has_history, .. } = *queue.meta();
+            Progress { now: queue.now, next_serial, has_history }
+        })?;
+        self.deliver_events();
+        Ok(progress)
+    }
+
+    /// The serial numbers of the messages whose clients have not had their reply yet.
+    pub fn unanswered(&self) -> Result<Vec<u64>> {
+        self.view(&[], |state| state.waiting_clients.keys().copied().collect())
+    }
+
     pub fn snapshot(&self) -> Result<Snapshot> {
-        self.view(&[], |State { queue, scheduler, waiting_clients, .. }| {
+        self.view(&[], |State { queue, scheduler, .. }| {
             let lane = |lane: &Lane| (lane.route.clone(), lane.snapshot(queue));
             let (tally, meta) = (queue.tally().clone(), queue.meta().clone());
-            let (lanes, unanswered) =
-                (scheduler.lanes().map(lane), waiting_clients.keys().copied());
-            Snapshot {
-                now: queue.now,
-                tally,
-                meta,
-                lanes: lanes.collect(),
-                unanswered: unanswered.collect(),
-            }
+            Snapshot { now: queue.now, tally, meta, lanes: scheduler.lanes().map(lane).collect() }
         })
     }
 

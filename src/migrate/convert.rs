@@ -12,8 +12,8 @@ use crate::clock::{Moment, Stamp};
 use crate::mail::{Origin, Priority, Recipient, Refusal, Route};
 use crate::queue::{
     self, Ambiguity, Cause, Ending, Failure, Fate, Fingerprint, Finished, Group, Guard,
-    IdempotencyKey, Manifest, Principal, Queue, QueueId, Reader, Receipt, ReceiptKey, Recovered,
-    Request, Row, State, Summary,
+    IdempotencyKey, Manifest, Outline, Principal, Queue, QueueId, Reader, Receipt, ReceiptKey,
+    Recovered, Request, Row, State, Summary,
 };
 use crate::spool::{Checkpoint, Disk, Result, Spool, Store, frame};
 use crate::upstream::bird;
@@ -81,6 +81,7 @@ impl Writer<'_> {
             running: meta.running,
             paused: meta.paused,
             paused_upstreams: Default::default(),
+            has_history: false,
             limits,
         };
         for row in index.rows::<Record>(format1::RECORD).map(Some).chain([None]) {
@@ -119,7 +120,7 @@ impl Writer<'_> {
         }
         for row in index.rows(format1::FINISHED) {
             let finished = finished(row?.1);
-            self.add_row(Row::Finished(finished.id.request(finished.part)).with(&finished))?;
+            self.add_row(Row::Finished(finished.row_id()).with(&finished))?;
         }
         Ok(())
     }
@@ -333,19 +334,19 @@ fn finished(old: format1::Finished) -> Finished {
         format1::Ending::Deleted => Ending::Deleted,
         format1::Ending::Discarded(reason) => Ending::Discarded(reason),
     };
-    Finished {
-        upstream: Route::default(),
+    // Only the first recipient's index is known. The others get some that no manifest has.
+    let others = (0..).map(|nth| 0x8000 + part % 0x1000 * 5 + nth);
+    let unlisted = Some(recipient_count.saturating_sub(recipients.len() as u16));
+    let recipients = recipients.into_iter().map(Outline::bare_recipient);
+    let outline = Outline {
         id: QueueId(id),
         part,
-        ending,
         at,
         attempts,
-        from,
-        recipients,
-        recipient_count,
-        subject,
-        message_id,
-        origin: Origin::default(),
-        rules: Vec::new(),
-    }
+        summary: Summary { from, subject, message_id, ..Summary::default() },
+        recipients: [part].into_iter().chain(others).zip(recipients).collect(),
+        unlisted,
+        ..Outline::default()
+    };
+    Finished { outline, ending }
 }

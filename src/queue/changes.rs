@@ -12,9 +12,10 @@ use super::finished::{Ending, Finished};
 use super::id::{Entropy, IdempotencyKey, QueueId, RequestId};
 use super::loaded::{Loaded, Message};
 use super::manifest::{Group, Manifest, NewMessage};
+use super::outline::Affected;
 use super::reader::Reader;
 use super::receipt::Fate;
-use super::request::{AttemptEnd, Cause, Request, State};
+use super::request::{AttemptEnd, Bounce, Cause, Request, State};
 use super::rows::{Meta, Row, encode};
 use super::tally::{Tally, Whereabouts};
 use crate::clock::{Moment, Stamp};
@@ -30,6 +31,8 @@ const PAGE: usize = 10_000;
 pub struct Queue {
     /// The time of the command that is running. The engine sets it.
     pub now: Stamp,
+    /// Whether senders are told of failures. The engine sets this too.
+    pub makes_bounces: bool,
     pub log: Log,
     pub loaded: Loaded,
     pub whereabouts: Whereabouts,
@@ -50,11 +53,21 @@ impl Queue {
         seed: [u8; 32],
         mut found: impl FnMut(&Request, Moment),
     ) -> Result<Self> {
-        let (loaded, whereabouts, events, tally, meta_changed) = Default::default();
+        let (loaded, whereabouts, events, tally, meta_changed, makes_bounces) = Default::default();
         let (meta, entropy) = (reader.meta()?, Entropy::new(seed));
         let (now, mut previous) = (Stamp { running: meta.running, wall: 0 }, None);
-        let mut queue =
-            Self { now, log, loaded, whereabouts, events, meta, meta_changed, tally, entropy };
+        let mut queue = Self {
+            now,
+            makes_bounces,
+            log,
+            loaded,
+            whereabouts,
+            events,
+            meta,
+            meta_changed,
+            tally,
+            entropy,
+        };
         for request in reader.each_request(RequestId::ALL, PAGE) {
             let mut request = request?;
             if matches!(request.state(), State::Sending { .. }) {
@@ -73,7 +86,7 @@ impl Queue {
         }
         let mut ids = RequestId::ALL;
         while let page @ [.., last] = &reader.finished(ids.clone(), PAGE)?[..] {
-            ids.start = last.id.request(last.part).next();
+            ids.start = last.row_id().next();
             queue.tally.finished += page.len() as u64;
         }
         queue.take_commit().map(|commit| reader.0.commit(commit)).transpose()?;
@@ -120,6 +133,24 @@ impl Queue {
             return request.recipient_count();
         };
         manifest.recipients_of(request).into_iter().filter(|it| !it.is_copy()).count()
+    }
+
+    /// A request of a loaded message, for an event.
+    pub fn affected(&self, request: Request) -> Affected {
+        let manifest = self.message(request.message.serial()).manifest.clone();
+        Affected { request, manifest, at: self.now }
+    }
+
+    /// Changes a request, and records the `event` that tells of it.
+    fn announce(
+        &mut self,
+        id: RequestId,
+        event: fn(Box<Affected>) -> Event,
+        change: impl FnOnce(&mut Request),
+    ) -> Request {
+        let request = self.update(id, change).clone();
+        self.events.push(event(self.affected(request.clone()).into()));
+        request
     }
 
     /// Whether a fault that will pass has kept its manifest from being read.
@@ -172,7 +203,10 @@ impl Queue {
         let mut requests = manifest.first_requests(self.now.running);
         requests.iter_mut().for_each(|request| request.held = held);
         let ids = Vec::from_iter(requests.iter().map(Request::id));
-        self.insert(manifest, frames, requests);
+        self.insert(manifest, frames, requests.clone());
+        for request in requests {
+            self.events.push(Event::Kept(self.affected(request).into()));
+        }
         for (request, rule) in ids.into_iter().zip(rules).filter(|(_, rule)| rule.is_some()) {
             self.quarantine(request, rule.cloned());
         }
@@ -249,29 +283,31 @@ impl Queue {
 
     /// Keeps the request for the operator. See [`Request::fail`].
     pub fn fail(&mut self, id: RequestId, cause: Cause, reason: String, list_lag: Duration) {
-        let now = self.now;
-        let request = self.update(id, |it| it.fail(cause.clone(), reason, now, list_lag)).clone();
+        let (now, makes_bounces) = (self.now, self.makes_bounces);
+        let request = self.announce(id, Event::Failed, |request| {
+            request.fail(cause.clone(), reason, now, list_lag);
+            if request.bounce != Bounce::Made {
+                request.bounce = if makes_bounces { Bounce::Due } else { Bounce::None };
+            }
+        });
         if cause == Cause::Damaged {
             self.log.mark_damaged(request.place.segment);
         }
         self.settle_receipts(&request, request.refusal().cloned().map(Fate::Refused));
-        self.events.push(Event::Failed(Box::new(request)));
     }
 
     /// By this `rule`, or else by the operator.
     pub fn quarantine(&mut self, id: RequestId, rule: Option<String>) {
-        let request = self.update(id, |request| request.quarantine(rule.clone())).into();
-        self.events.push(Event::Quarantined { request, rule });
+        self.announce(id, Event::Quarantined, |request| request.quarantine(rule));
     }
 
     /// Starts the life of a failed or quarantined request again.
     pub fn retry(&mut self, id: RequestId) {
         let (now, had_failed) =
             (self.now.running, self.request(id).is_some_and(Request::has_failed));
-        let request = self.update(id, |request| request.retry(now)).clone();
-        self.settle_receipts(&request, Some(Fate::Pending));
         let event = if had_failed { Event::Retried } else { Event::Released };
-        self.events.push(event((&request).into()));
+        let request = self.announce(id, event, |request| request.retry(now));
+        self.settle_receipts(&request, Some(Fate::Pending));
     }
 
     /// Gives a waiting request the `edits` that make it leave `from` another address.
@@ -293,16 +329,16 @@ impl Queue {
             // A refusal stands for as long as its receipt does.
             Ending::Discarded(_) => {}
         }
-        let manifest = self.message(id.serial()).manifest.clone();
-        let finished = Finished::new(&request, manifest.as_deref(), ending.clone(), self.now);
-        self.log.set(Row::Finished(id).with(&finished), None);
-        self.tally.finished += 1;
-        self.events.push(Event::Ended { request: Box::new(request), manifest, ending });
+        let affected = self.affected(request);
+        for finished in Finished::rows(affected.outline(), ending.clone()) {
+            self.log.set(Row::Finished(finished.row_id()).with(&finished), None);
+            self.tally.finished += 1;
+        }
+        self.events.push(Event::Ended(affected.into(), ending));
     }
 
-    /// Drops a row of the history.
     pub fn forget(&mut self, finished: &Finished) {
-        self.log.set((Row::Finished(finished.id.request(finished.part)).key(), None), None);
+        self.log.set((Row::Finished(finished.row_id()).key(), None), None);
         self.tally.finished = self.tally.finished.saturating_sub(1);
     }
 

@@ -1,15 +1,16 @@
 //! All that happens to mail, as one stream. Decisions only record events. The engine hands them, in
-//! order and outside its lock, to the log, the metrics, the notices and the cluster.
+//! order and outside its lock, to the log, the history, the metrics, the reports and the cluster.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::finished::Ending;
 use super::id::QueueId;
-use super::manifest::Manifest;
+use super::manifest::Summary;
+use super::outline::Affected;
 use super::receipt::{Receipt, ReceiptKey};
 use super::request::Request;
-use crate::mail::Route;
+use crate::clock::Stamp;
+use crate::mail::{Route, Status};
 use crate::quota::Endpoint;
 use crate::rules::Brake;
 
@@ -30,32 +31,59 @@ impl From<&Request> for Label {
 pub enum Event {
     /// A submission has had its reply. With the name of the verdict.
     Answered(&'static str),
+    /// Mail was turned away, and has no queue id.
+    NotKept(Box<NotKept>),
+    /// It is new in the queue.
+    Kept(Box<Affected>),
     /// A call to an upstream has ended, whatever it carried.
     Called(Endpoint),
-    /// These requests, the first of so many in a call, will be attempted again.
-    Deferred { upstream: Route, first: Label, requests: usize, why: Deferral, reason: String },
+    /// The requests of one call will be attempted again.
+    Deferred { upstream: Route, requests: Vec<Affected>, why: Deferral, reason: String },
     /// The request goes again without a part that its upstream refused, or with another.
     Edited { request: Label, edit: Edit },
     /// It goes again, though nothing can show that it was not sent.
     MayDuplicate { upstream: Route, request: Label, why: String },
     /// It is kept for the operator.
-    Failed(Box<Request>),
+    Failed(Box<Affected>),
     /// By the operator, after it had failed.
-    Retried(Label),
+    Retried(Box<Affected>),
     /// A submission was over a rule's limit.
     Braked(Brake),
-    /// By this rule, or else by the operator.
-    Quarantined { request: Label, rule: Option<String> },
+    /// By the rule that its state names, or else by the operator.
+    Quarantined(Box<Affected>),
     /// From quarantine, by the operator.
-    Released(Label),
-    /// It has left the queue. The manifest is missing if it is damaged.
-    Ended { request: Box<Request>, manifest: Option<Arc<Manifest>>, ending: Ending },
+    Released(Box<Affected>),
+    /// It has left the queue.
+    Ended(Box<Affected>, Ending),
+    /// Its upstream has said what became of sent mail.
+    Learned(Box<Delivery>),
     /// So many withheld messages go although the cluster has not said that no peer has them.
     ReleasedUnchecked(usize),
     /// About an upstream as a whole.
     Upstream { upstream: Route, news: UpstreamNews },
     /// A receipt for the message `id` stands as given, or is spent or void.
     Receipt { key: ReceiptKey, id: QueueId, receipt: Option<Receipt> },
+}
+
+#[derive(Clone, Debug)]
+pub struct NotKept {
+    /// As much as was known when it was turned away.
+    pub summary: Summary,
+    pub rcpt_to: Vec<String>,
+    pub reply: String,
+    pub at: Stamp,
+}
+
+/// The fate of one recipient after the send.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub request: Label,
+    pub upstream: Route,
+    pub upstream_id: String,
+    pub summary: Summary,
+    pub recipient: String,
+    pub status: Status,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,19 @@
-//! What is remembered of a request that has left the queue.
+//! What the spool remembers of a request that has left the queue.
+//!
+//! These rows are committed together with the ending, and stay until the history has them. So a crash
+//! between the two loses nothing, although the queue never waits for the history.
 
 use serde::{Deserialize, Serialize};
 
-use super::id::QueueId;
-use super::manifest::Manifest;
-use super::request::Request;
-use crate::clock::Stamp;
-use crate::mail::{Origin, Route};
+use super::id::RequestId;
+use super::manifest::Summary;
+use super::outline::Outline;
+use super::rows::encode;
+use crate::mail::Recipient;
+
+/// With the recipient that passes this, a row is still under the index's 4 KB.
+const FULL_ROW: usize = 2600;
+const TEXT_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
@@ -20,50 +27,68 @@ pub enum Ending {
     Discarded(String),
 }
 
+impl Ending {
+    /// Stands for the upstream's id when its answer gave none.
+    pub const UNKNOWN_ID: &str = "unknown";
+}
+
+/// About some or all of the recipients of one request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finished {
-    pub id: QueueId,
-    pub part: u16,
-    pub upstream: Route,
+    pub outline: Outline,
     pub ending: Ending,
-    pub at: Stamp,
-    pub attempts: u32,
-    pub from: String,
-    /// The first few.
-    pub recipients: Vec<String>,
-    pub recipient_count: u16,
-    pub subject: String,
-    pub message_id: Option<String>,
-    pub origin: Origin,
-    /// The first few that matched.
-    pub rules: Vec<String>,
 }
 
 impl Finished {
-    /// Long fields are cut, to keep the row under the index's 4 KB.
-    pub(super) fn new(request: &Request, of: Option<&Manifest>, ending: Ending, at: Stamp) -> Self {
-        let cut = |text: &str| text[..text.floor_char_boundary(256)].to_owned();
-        let recipients = of.map(|manifest| manifest.recipients_of(request)).unwrap_or_default();
-        let summary = of.map(|manifest| &manifest.summary);
-        let from = request.new_from.as_ref().or(summary.map(|summary| &summary.from));
-        let origin = summary.map(|summary| summary.origin.clone()).unwrap_or_default();
-        let mut room = 256_usize;
-        let fits =
-            |name: &&String| room.checked_sub(name.len() + 2).map(|left| room = left).is_some();
-        Self {
-            id: request.message,
-            part: request.part,
-            upstream: request.upstream.clone(),
-            ending,
-            at,
-            attempts: request.attempts,
-            from: from.map(|from| cut(from)).unwrap_or_default(),
-            recipients: recipients.iter().take(5).map(|each| cut(&each.mailbox.email)).collect(),
-            recipient_count: request.recipient_count() as u16,
-            subject: summary.map(|summary| cut(&summary.subject)).unwrap_or_default(),
-            message_id: summary.and_then(|summary| summary.message_id.as_deref()).map(cut),
-            origin: Origin { user: origin.user.as_deref().map(cut), ..origin },
-            rules: summary.iter().flat_map(|it| &it.rules).take_while(fits).cloned().collect(),
+    /// Cuts long texts, and takes as many rows as the recipients need.
+    pub fn rows(mut outline: Outline, mut ending: Ending) -> Vec<Self> {
+        if let Ending::Sent(text) | Ending::Withdrawn(text) | Ending::Discarded(text) = &mut ending
+        {
+            text.truncate(text.floor_char_boundary(2 * TEXT_BYTES));
         }
+        shorten(&mut outline.summary);
+        let recipients = std::mem::take(&mut outline.recipients);
+        let empty = Self { outline, ending };
+        let room = FULL_ROW.saturating_sub(encode(&empty).len());
+        let (mut rows, mut used) = (Vec::<Self>::new(), 0);
+        for (index, mut recipient) in recipients {
+            if rows.is_empty() || used >= room {
+                rows.push(empty.clone());
+                used = 0;
+            }
+            let Recipient { mailbox, original, .. } = &mut recipient;
+            mailbox.name = None;
+            original.iter_mut().for_each(cut);
+            used += encode(&recipient).len();
+            rows.last_mut().expect("one was added").outline.recipients.push((index, recipient));
+        }
+        rows
     }
+
+    /// The key of its row: that of its first recipient.
+    pub fn row_id(&self) -> RequestId {
+        let Outline { id, part, recipients, .. } = &self.outline;
+        id.request(recipients.first().map_or(*part, |(index, _)| *index))
+    }
+}
+
+fn cut(text: &mut String) {
+    text.truncate(text.floor_char_boundary(TEXT_BYTES));
+}
+
+fn shorten(summary: &mut Summary) {
+    let Summary { origin, mail_from, from, original_from, subject, message_id, .. } = summary;
+    let optional = [&mut origin.user, original_from, message_id].into_iter().flatten();
+    [mail_from, from, subject].into_iter().chain(optional).for_each(cut);
+    summary.limits.clear();
+    keep_first(&mut summary.rules);
+    keep_first(&mut summary.header_matches);
+}
+
+fn keep_first(list: &mut Vec<impl Serialize>) {
+    let mut size = 0;
+    list.retain(|item| {
+        size += encode(item).len();
+        size <= TEXT_BYTES / 2
+    });
 }

@@ -57,7 +57,7 @@ impl Reader {
         std::iter::from_fn(next_page).flatten()
     }
 
-    /// Up to `limit` requests that have left the queue, in order of arrival.
+    /// Up to `limit` rows about requests that have lately left the queue, in order of arrival.
     pub fn finished(&self, ids: Range<RequestId>, limit: usize) -> Result<Vec<Finished>> {
         self.scan(Row::Finished(ids.start), Row::Finished(ids.end), limit)
     }

@@ -95,11 +95,34 @@ pub enum Cause {
     Parked,
 }
 
+impl Cause {
+    /// The status code of RFC 3463. Parked mail has none, since it may not have failed.
+    pub fn status_code(&self) -> Option<&str> {
+        match self {
+            Self::Refused(refusal) => Some(&refusal.status),
+            Self::Expired => Some("4.4.7"),
+            Self::Damaged => Some("5.3.0"),
+            Self::Parked => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: Cause,
     pub at: Stamp,
     pub awaiting_notice: bool,
+}
+
+/// Whether the envelope's sender is to be told that a request has failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bounce {
+    #[default]
+    None,
+    /// It failed while `[bounces]` was set.
+    Due,
+    /// This outlasts a retry, so that mail which fails again is not reported again.
+    Made,
 }
 
 /// Some of a message's recipients, on their way to one upstream.
@@ -138,6 +161,8 @@ pub struct Request {
     pub new_from: Option<String>,
     /// When an attempt began that was still under way as the relay stopped, by the wall clock.
     pub interrupted: Option<u64>,
+    #[serde(default)]
+    pub bounce: Bounce,
 }
 
 impl Request {
@@ -323,6 +348,11 @@ impl Request {
             _ => self.forbid("be retried"),
         };
         self.queued = now;
+    }
+
+    /// Parked mail may have been delivered, so it is not said to have failed.
+    pub fn awaits_bounce(&self) -> bool {
+        self.bounce == Bounce::Due && self.failure().is_some_and(|it| it.cause != Cause::Parked)
     }
 
     pub fn mark_as_reported(&mut self) {

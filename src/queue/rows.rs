@@ -53,6 +53,9 @@ pub struct Meta {
     pub paused_upstreams: BTreeSet<Route>,
     /// For each upstream, the last known limits of its quota. Only a hint, in any form.
     pub limits: BTreeMap<Route, serde_bytes::ByteBuf>,
+    /// A history has been written beside this spool, so one that is missing has been deleted.
+    #[serde(default)]
+    pub has_history: bool,
 }
 
 impl Meta {

@@ -2,15 +2,41 @@
 
 use tracing::{debug, error, info, warn};
 
-use crate::mail::Route;
-use crate::queue::{Cause, Deferral, Edit, Ending, Event, Label, Request, UpstreamNews};
+use crate::mail::{Route, Status};
+use crate::queue::{Affected, Cause, Deferral, Delivery, Edit, Ending, Event, Label, UpstreamNews};
 use crate::rules::Brake;
+
+/// Logs a line about a request. It ends with all that one might grep for.
+macro_rules! about {
+    ($level:ident, $affected:expr, $text:expr $(, $($fields:tt)+)?) => {{
+        let Affected { request, manifest, .. } = $affected;
+        let summary = manifest.as_ref().map(|manifest| &manifest.summary);
+        let mail_from = summary.map(|summary| summary.mail_from.as_str());
+        let from = request.new_from.as_deref().or(summary.map(|summary| summary.from.as_str()));
+        $level!(
+            id = %request.message,
+            part = request.part,
+            $($($fields)+,)?
+            upstream = %request.upstream,
+            to = manifest.as_ref().map(|manifest| {
+                let recipients = manifest.recipients_of(request).into_iter();
+                Vec::from_iter(recipients.map(|it| it.mailbox.email.as_str())).join(" ")
+            }),
+            mail_from,
+            from = from.filter(|_| from != mail_from),
+            message_id = summary.and_then(|summary| summary.message_id.as_deref()),
+            "{}",
+            $text
+        )
+    }};
+}
 
 pub fn write(event: &Event) {
     match event {
-        Event::Deferred { upstream, first, requests, why, reason } => {
-            deferred(upstream, *first, *requests, *why, reason)
-        }
+        Event::Deferred { requests, why, reason, .. } => requests
+            .iter()
+            .enumerate()
+            .for_each(|(nth, it)| deferred(it, (nth, requests.len()), *why, reason)),
         Event::Edited { request: Label { id, part }, edit } => match edit {
             Edit::HeaderDropped(header) => {
                 warn!(%id, part, header, "Bird refused a header; sending without it")
@@ -24,46 +50,45 @@ pub fn write(event: &Event) {
             let when = if upstream.is_smtp() { "" } else { " after long ambiguity" };
             warn!(%id, part, %upstream, why, "sending again{when}; it may be a duplicate")
         }
-        Event::Failed(request) => failed(request),
-        Event::Retried(Label { id, part }) => info!(%id, part, "retried by the operator"),
+        Event::Failed(it) => failed(it),
+        Event::Retried(it) => about!(info, &**it, "retried by the operator"),
         Event::Braked(Brake { rule, over, whose, has_just_tripped: true, .. }) => {
             warn!(rule, whose, over = over.name(), "a rule's limit has tripped")
         }
-        Event::Quarantined { request: Label { id, part }, rule } => match rule {
-            Some(rule) => info!(%id, part, rule, "quarantined"),
-            None => info!(%id, part, "quarantined by the operator"),
+        Event::Quarantined(it) => match it.request.quarantined_by() {
+            Some(rule) => about!(info, &**it, "quarantined", rule),
+            None => about!(info, &**it, "quarantined by the operator"),
         },
-        Event::Released(Label { id, part }) => info!(%id, part, "released by the operator"),
-        Event::Ended { request, ending, .. } => ended(request, ending),
+        Event::Released(it) => about!(info, &**it, "released by the operator"),
+        Event::Ended(it, ending) => ended(it, ending),
+        Event::Learned(delivery) => learned(delivery),
         Event::ReleasedUnchecked(messages) => {
             warn!(messages, "sending mail unchecked; if a peer has it too, that is a duplicate")
         }
         Event::Upstream { upstream, news } => upstream_news(upstream, news),
         // The server logs each verdict, with what it knows of the client.
-        Event::Answered(_) | Event::Braked(_) | Event::Called(_) | Event::Receipt { .. } => {}
+        Event::Answered(_) | Event::Kept(_) | Event::NotKept(_) => {}
+        Event::Braked(_) | Event::Called(_) | Event::Receipt { .. } => {}
     }
 }
 
-fn deferred(
-    upstream: &Route,
-    Label { id, part }: Label,
-    requests: usize,
-    why: Deferral,
-    reason: &str,
-) {
+/// For the `nth` of the `requests` in one call. What is about a batch as a whole is said once.
+fn deferred(it: &Affected, (nth, requests): (usize, usize), why: Deferral, reason: &str) {
+    let (id, part) = (it.request.message, it.request.part);
     match why {
-        Deferral::NotRun => info!(%id, part, %upstream, requests, reason, "deferred"),
-        Deferral::Unreadable => warn!(%id, reason, "deferred"),
+        Deferral::NotRun => about!(info, it, "deferred", requests, reason),
+        Deferral::Unreadable => about!(warn, it, "deferred", reason),
         Deferral::Throttled => {
-            info!(%id, part, %upstream, requests, reason, "throttled; waiting for the quota")
+            about!(info, it, "throttled; waiting for the quota", requests, reason)
         }
         Deferral::Ambiguous => {
-            let how = if upstream.is_smtp() { "" } else { " under the same key" };
-            warn!(%id, part, %upstream, requests, reason, "no clear answer; will try again{how}")
+            let how = if it.request.upstream.is_smtp() { "" } else { " under the same key" };
+            about!(warn, it, format_args!("no clear answer; will try again{how}"), requests, reason)
         }
         Deferral::Postponed { wait, .. } => {
-            warn!(%id, part, %upstream, reason, seconds = wait.as_secs(), "postponed; other mail goes on")
+            about!(warn, it, "postponed; other mail goes on", reason, seconds = wait.as_secs())
         }
+        _ if nth > 0 => {}
         Deferral::KeySpent => debug!(%id, part, "Bird replayed a refusal; sending under a new key"),
         Deferral::BatchSplit { capped: true } => {
             info!(requests, reason, "a batch met a cap; splitting it")
@@ -77,35 +102,48 @@ fn deferred(
     }
 }
 
-fn failed(request: &Request) {
-    let (id, part, reason) = (request.message, request.part, request.error.as_deref());
-    let upstream = &request.upstream;
-    match request.failure().map(|failure| &failure.cause) {
-        Some(Cause::Parked) => error!(%id, part, %upstream, reason, "parked for the operator"),
-        Some(Cause::Damaged) => error!(%id, part, reason, "damaged; set aside"),
+fn failed(it: &Affected) {
+    let reason = it.request.error.as_deref();
+    match it.request.failure().map(|failure| &failure.cause) {
+        Some(Cause::Parked) => about!(error, it, "parked for the operator", reason),
+        Some(Cause::Damaged) => about!(error, it, "damaged; set aside", reason),
         Some(Cause::Expired) => {
             let last_error = reason.and_then(|reason| Some(reason.split_once("; last error: ")?.1));
-            warn!(%id, part, %upstream, last_error, "failed: expired")
+            about!(warn, it, "failed: expired", last_error)
         }
-        _ => warn!(%id, part, %upstream, reason, "failed"),
+        _ => about!(warn, it, "failed", reason),
     }
 }
 
-fn ended(request: &Request, ending: &Ending) {
-    let Request { message: id, part, attempts, upstream, .. } = request;
+fn ended(it: &Affected, ending: &Ending) {
+    let (attempts, batched) = (it.request.attempts, it.request.batch().is_some());
     match ending {
-        Ending::Sent(reply) if upstream.is_smtp() => {
-            info!(%id, part, %upstream, reply, attempts, "sent")
+        Ending::Sent(reply) if it.request.upstream.is_smtp() => {
+            about!(info, it, "sent", reply, attempts)
         }
-        Ending::Sent(bird_id) => {
-            info!(%id, part, %bird_id, attempts, batched = request.batch().is_some(), %upstream, "sent")
-        }
-        Ending::Deleted => info!(%id, part, "deleted by the operator"),
+        Ending::Sent(bird_id) => about!(info, it, "sent", %bird_id, attempts, batched),
+        Ending::Deleted => about!(info, it, "deleted by the operator"),
         Ending::Discarded(reason) => {
-            info!(%id, part, reason, "discarded: failed longer ago than spool.keep_failed")
+            about!(info, it, "discarded: failed longer ago than spool.keep_failed", reason)
         }
         // Its client's verdict, or the cluster, says so.
         Ending::Withdrawn(_) => {}
+    }
+}
+
+fn learned(delivery: &Delivery) {
+    let Delivery { request: Label { id, part }, upstream, upstream_id: bird_id, summary, .. } =
+        delivery;
+    let (to, reason, mail_from) = (&delivery.recipient, &delivery.reason, &summary.mail_from);
+    let (from, message_id) =
+        (Some(&summary.from).filter(|from| *from != mail_from), &summary.message_id);
+    match delivery.status {
+        Status::Delivered => {
+            info!(%id, part, %bird_id, %upstream, to, mail_from, from, message_id, "delivered")
+        }
+        status => {
+            warn!(%id, part, %bird_id, reason, %upstream, to, mail_from, from, message_id, "{} after the send", status.name())
+        }
     }
 }
 

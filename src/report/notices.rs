@@ -8,15 +8,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::info;
 
+use super::senders::open_addresses;
 use super::tripped_limits::TrippedLimits;
 use crate::clock::{Moment, timestamp};
 use crate::config::{self, Config};
-use crate::convert::{Address, Category, Content, resolve_recipient};
+use crate::convert::{Address, Category, Content};
 use crate::engine::{Engine, Halted};
 use crate::mail::{Field, Mailbox, Recipient};
-use crate::queue::{Cause, Event, Manifest, NewMessage, Request, RequestId, Summary};
-use crate::rules::Fate;
-use crate::upstream::{bird, present_rules};
+use crate::queue::{Cause, Event, Manifest, NewMessage, QueueId, Request, RequestId, Summary};
+use crate::upstream::bird;
 
 /// The first failure waits this long for others.
 const GATHER: Duration = Duration::from_secs(5);
@@ -95,9 +95,8 @@ impl Notices {
         let tripped = Arc::<Mutex<TrippedLimits>>::default();
         let (noted, limits) = (awaiting.clone(), tripped.clone());
         engine.subscribe(move |event| match event {
-            Event::Failed(request) => _ = noted.lock().insert(request.id()),
-            Event::Retried(request) => _ = noted.lock().remove(&request.id.request(request.part)),
-            Event::Ended { request, .. } => _ = noted.lock().remove(&request.id()),
+            Event::Failed(it) => _ = noted.lock().insert(it.request.id()),
+            Event::Retried(it) | Event::Ended(it, _) => _ = noted.lock().remove(&it.request.id()),
             Event::Braked(brake) => limits.lock().add(brake),
             _ => {}
         });
@@ -136,9 +135,22 @@ impl Notices {
     fn tell_of_limits(&self, settings: &config::Notices) -> Result<(), Halted> {
         let (subject, text) = std::mem::take(&mut *self.tripped.lock()).subject_and_text();
         let to = &settings.postmaster;
-        let ids = self.engine.report(&[], vec![notice(&settings.from, to, subject, text)])?;
+        let ids = self.keep(&[], vec![notice(&settings.from, to, subject, text)])?;
         info!(id = %ids[0], to, "notice of a tripped limit queued");
         Ok(())
+    }
+
+    fn keep(
+        &self,
+        covered: &[RequestId],
+        notices: Vec<NewMessage>,
+    ) -> Result<Vec<QueueId>, Halted> {
+        Ok(self
+            .engine
+            .report(covered, Request::mark_as_reported, notices)?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     /// Gives whether a notice was queued. The notices share a commit with the first [`STEP`] marks,
@@ -146,7 +158,7 @@ impl Notices {
     async fn tell(&self, settings: &config::Notices, config: &Config) -> Result<bool, Halted> {
         let mut ids = Vec::from_iter(self.awaiting.lock().iter().copied().take(MAX_COVERED));
         // A client that is still waiting for its reply may yet be told itself.
-        let unanswered = self.engine.snapshot()?.unanswered;
+        let unanswered = self.engine.unanswered()?;
         ids.retain(|id| !unanswered.contains(&id.serial()));
         ids.iter().for_each(|id| _ = self.awaiting.lock().remove(id));
         self.engine.sync().await?;
@@ -174,8 +186,9 @@ impl Notices {
                 advice += &format!(" Only the first {MAX_SENDERS} senders were told.");
             }
             digests.push((&settings.postmaster, &round.postmaster, advice));
+            // List managers take an address between commas for one that has failed.
             let advice = format!(
-                "The postmaster, {}, has been told and can send it again.",
+                "The postmaster has been told and can send it again. Ask {}",
                 settings.postmaster
             );
             for (sender, digest) in round.senders.values() {
@@ -184,11 +197,11 @@ impl Notices {
         }
         let notices = digests.iter().map(|(to, it, advice)| it.notice(&settings.from, to, advice));
         let mut steps = covered.chunks(STEP);
-        let ids = self.engine.report(steps.next().unwrap_or_default(), notices.collect())?;
+        let ids = self.keep(steps.next().unwrap_or_default(), notices.collect())?;
         for (id, (to, digest, _)) in ids.iter().zip(&digests) {
             info!(%id, to, failures = digest.count, "notice queued");
         }
-        steps.try_for_each(|step| self.engine.report(step, Vec::new()).map(drop))?;
+        steps.try_for_each(|step| self.keep(step, Vec::new()).map(drop))?;
         Ok(!ids.is_empty())
     }
 }
@@ -211,15 +224,11 @@ impl Round {
         }
         let describe = || describe(request, manifest);
         self.postmaster.add(describe);
-        let Some(summary) = summary.filter(|it| settings.sender && !it.mail_from.is_empty()) else {
-            return;
-        };
-        // A client must not reach an address that is closed to it by naming that as its sender.
-        let is_open = |address: &String| {
-            matches!(present_rules(summary, address, config).1.fate(address), Fate::Allowed)
-        };
-        let addresses = resolve_recipient(&summary.mail_from, &config.mail).unwrap_or_default();
-        for address in addresses.into_iter().filter(is_open) {
+        // The sender is not told twice.
+        let has_code = request.failure().is_some_and(|it| it.cause.status_code().is_some());
+        let summary =
+            summary.filter(|_| settings.sender && !(has_code && config.bounces.is_some()));
+        for address in summary.map(|it| open_addresses(it, config)).unwrap_or_default() {
             let folded = address.to_lowercase();
             if self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&folded) {
                 self.left_out_senders = true;

@@ -198,12 +198,11 @@ impl Settlement<'_> {
             self.lane.bar(request.flow);
         }
         let wait = self.growing_wait(FIRST_POSTPONEMENT, LONG_WAIT).max(cap.unwrap_or_default());
-        let (first, why) = (request.into(), Deferral::Postponed { wait, capped: cap.is_some() });
+        let why = Deferral::Postponed { wait, capped: cap.is_some() };
         let upstream = request.upstream.clone();
         self.queue.events.push(Event::Deferred {
             upstream,
-            first,
-            requests: 1,
+            requests: vec![self.queue.affected(request.clone())],
             why,
             reason: reason.clone(),
         });
@@ -304,9 +303,10 @@ impl Settlement<'_> {
     }
 
     fn announce(&mut self, why: Deferral, reason: &str) {
-        let (first, requests) = ((&self.attempt.requests[0]).into(), self.attempt.requests.len());
+        let requests =
+            self.attempt.requests.iter().map(|it| self.queue.affected(it.clone())).collect();
         let (upstream, reason) = (self.lane.route.clone(), reason.into());
-        self.queue.events.push(Event::Deferred { upstream, first, requests, why, reason });
+        self.queue.events.push(Event::Deferred { upstream, requests, why, reason });
     }
 
     /// Announces a retry, and makes `reason` the requests' error.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -12,10 +14,10 @@ use super::front::{self, LARGE_MESSAGE, Submission};
 use crate::admission::{Admission, Verdict};
 use crate::clock::Moment;
 use crate::cluster::Cluster;
-use crate::convert::{Rejection, convert};
+use crate::convert::{Rejection, convert, heading};
 use crate::engine::{Engine, Halted};
-use crate::mail::{Origin, Route};
-use crate::queue::{Event, NewMessage, Summary};
+use crate::mail::{Envelope, Origin, Route};
+use crate::queue::{Event, NewMessage, NotKept, Summary};
 use crate::rules::{Limiter, Rulings, Runaways};
 use crate::smtp::Reply;
 use crate::upstream;
@@ -38,8 +40,9 @@ fn halted(_: Halted) -> Reply {
     Reply::new(451, "4.3.0", "the spool has failed, try again later")
 }
 
-/// A message for the spool, the rules that matched it, and what conversion changed in it.
-type Prepared = Result<(NewMessage, Rulings, Vec<String>), Rejection>;
+/// A message for the spool, the rules that matched it, and what conversion changed in it. Or why it
+/// is refused, and what is known of it.
+type Prepared = Result<(NewMessage, Rulings, Vec<String>), Box<(Rejection, Summary)>>;
 
 /// Converts on another thread, unless that would cost more than the conversion.
 async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, JoinError> {
@@ -56,17 +59,38 @@ async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, Jo
 fn prepare(submission: Submission) -> Prepared {
     let Submission { envelope, data, config, listener, user, peer, .. } = submission;
     let rules = config.rules_for_client(Some(&listener), user.as_deref(), Some(peer));
-    let mut converted = convert(&envelope, &data, &rules)?;
+    let origin = Origin {
+        user: user.as_ref().map(|user| user.name.clone()),
+        client: Some(peer),
+        listener: Some(listener.address),
+    };
+    let mut converted = convert(&envelope, &data, &rules).map_err(|rejection| {
+        let ((from, subject, message_id), mail_from) = (heading(&data), envelope.mail_from.clone());
+        (
+            rejection,
+            Summary {
+                origin: origin.clone(),
+                mail_from,
+                from,
+                subject,
+                message_id,
+                ..Summary::default()
+            },
+        )
+    })?;
     drop(data);
     let (rulings, changes) = (converted.rulings.clone(), std::mem::take(&mut converted.changes));
-    let user = user.map(|user| user.name.clone());
-    let origin = Origin { user, client: Some(peer), listener: Some(listener.address) };
     Ok((upstream::prepare(converted, envelope.mail_from, origin), rulings, changes))
 }
 
 impl Intake {
     fn count(&self, verdict: &'static str) {
         self.engine.publish(Event::Answered(verdict));
+    }
+
+    fn not_kept(&self, summary: Summary, rcpt_to: Vec<String>, reply: &Reply) {
+        let (reply, at) = (reply.to_string(), self.engine.clock.now());
+        self.engine.publish(Event::NotKept(NotKept { summary, rcpt_to, reply, at }.into()));
     }
 }
 
@@ -81,32 +105,47 @@ impl front::Intake for Intake {
         Err(verdict.reply())
     }
 
+    fn note_refusal(
+        &self,
+        origin: Origin,
+        Envelope { mail_from, rcpt_to, .. }: Envelope,
+        reply: &Reply,
+    ) {
+        self.not_kept(Summary { origin, mail_from, ..Summary::default() }, rcpt_to, reply);
+    }
+
     async fn submit(&self, submission: Submission) -> Reply {
         let (client, account) = (submission.peer, submission.user.clone());
         let user = account.as_ref().map(|user| user.name.as_str());
         let (mail_from, size) = (submission.envelope.mail_from.clone(), submission.data.len());
+        let rcpt_to = submission.envelope.rcpt_to.clone();
+        let to = rcpt_to.join(" ");
         let (message, rulings, changes) = match prepare_without_blocking(submission).await {
             Ok(Ok(prepared)) => prepared,
-            Ok(Err(Rejection { code, status, reason })) => {
-                info!(%client, user, mail_from, size, code, reason, "rejected");
+            Ok(Err(refused)) => {
+                let (Rejection { code, status, reason }, summary) = *refused;
+                info!(%client, user, mail_from, size, code, reason, to, message_id = summary.message_id, "rejected");
                 self.count("rejected");
-                return Reply::new(code, status, reason);
+                let reply = Reply::new(code, status, reason);
+                self.not_kept(summary, rcpt_to, &reply);
+                return reply;
             }
             Err(_) => {
                 error!(%client, user, mail_from, size, "conversion panicked");
                 return Reply::new(451, "4.3.0", "internal error; not kept");
             }
         };
-        let Summary { origin, from, original_from, message_id, rules, .. } =
-            message.summary.clone();
+        let summary = message.summary.clone();
+        let Summary { origin, from, original_from, message_id, rules, .. } = &summary;
         let routes = BTreeSet::from_iter(message.payloads.iter().map(|it| it.upstream.name()));
         let upstreams =
             Some(Vec::from_iter(routes).join(", ")).filter(|it| it != Route::DEFAULT_NAME);
         let (mode, now) =
             (rulings.on_exhausted(), self.engine.clock.now().running.since(Moment(0)));
-        let submitted_from = original_from.as_ref().unwrap_or(&from);
-        let brake = Some(self.limiter.brake(&rulings, &origin, submitted_from, now));
-        let given = Admission { mode, brake, ..Admission::default() };
+        let submitted_from = original_from.as_ref().unwrap_or(from);
+        let brake = Some(self.limiter.brake(&rulings, origin, submitted_from, now));
+        let kept = Arc::<AtomicBool>::default();
+        let given = Admission { mode, brake, kept: kept.clone(), ..Admission::default() };
         let verdict = match &self.cluster {
             Some(cluster) => cluster.submit(message, given).await,
             None => self.engine.submit(message, given).await,
@@ -118,7 +157,7 @@ impl front::Intake for Intake {
         self.count(verdict.name());
         if verdict.id().is_some() && !matches!(verdict, Verdict::Absorbed { .. }) {
             let mut runaways = self.runaways.lock();
-            rulings.recipients().for_each(|to| runaways.count(&origin, submitted_from, to, now));
+            rulings.recipients().for_each(|to| runaways.count(origin, submitted_from, to, now));
         }
         let (reply, recipients) = (verdict.reply(), rulings.recipients().count());
         let rules = (!rules.is_empty()).then(|| rules.join(", "));
@@ -126,7 +165,11 @@ impl front::Intake for Intake {
         let changes = (!changes.is_empty()).then(|| changes.join("; "));
         let told =
             (!matches!(verdict, Verdict::Accepted { remark: None, .. })).then_some(&reply.text);
-        info!(id, %client, user, mail_from, recipients, size, message_id, rules, upstreams, changes, told, "{}", verdict.name());
+        info!(id, %client, user, mail_from, recipients, size, message_id, rules, upstreams, changes, told, to, "{}", verdict.name());
+        // Mail that was kept and withdrawn again has its own rows.
+        if verdict.id().is_none() && !kept.load(Relaxed) {
+            self.not_kept(summary, rcpt_to, &reply);
+        }
         reply
     }
 }

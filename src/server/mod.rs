@@ -21,7 +21,9 @@ use crate::admin;
 use crate::clock::system_wall_clock;
 use crate::cluster::Cluster;
 use crate::config::{Config, Listener};
+use crate::delivery::Follower;
 use crate::engine::Engine;
+use crate::history::History;
 use crate::mail::Route;
 use crate::process::{descriptors, streams};
 use crate::rules::Limiter;
@@ -30,10 +32,12 @@ use crate::upstream::bird::Account;
 use crate::{migrate, report};
 use front::Front;
 use futures_util::FutureExt;
+use futures_util::future::join3;
 use intake::Intake;
-use upstreams::Accounts;
+use upstreams::{Accounts, Upstreams};
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
+const HISTORY_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a shutdown waits for the upstreams. A request that is cut off goes again.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 /// How long a start waits for a command that has the spool open.
@@ -118,7 +122,8 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         Purpose::Sandbox => Some(sandboxed::start().await?),
     }
     .unzip();
-    let (upstreams, accounts) = upstreams::make(&config, stand_in.as_ref(), &Accounts::new())?;
+    let Upstreams { all: upstreams, accounts, readers } =
+        upstreams::make(&config, stand_in.as_ref(), &Accounts::new())?;
     let engine = open_when_free(&config, &path, purpose).await?;
     let tally = engine.snapshot()?.tally;
     let (pending, messages) = (tally.pending(), tally.load.messages);
@@ -127,8 +132,12 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     destination::check(&path, &accounts, &tally)?;
     destination::note(&path, &accounts)?;
     let front = Front::bind(config.clone(), path.clone()).await?;
+    let history = History::new(engine.clone(), &path)?;
+    let follower = Arc::new(Follower::new(engine.clone(), history.clone()));
     let parts = admin::Parts {
         engine: engine.clone(),
+        history: history.clone(),
+        follower: follower.clone(),
         spool: path.clone(),
         counters: front.counters(),
         sandbox,
@@ -137,8 +146,13 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
 
     engine.subscribe(report::log::write);
     let notices = report::Notices::new(engine.clone()).run(CHORE_INTERVAL);
-    let chores = futures_util::future::join(engine.clone().do_chores(CHORE_INTERVAL), notices);
-    let threads = [engine.spawn_writer()?, engine.spawn_thread("chores", chores.map(drop))?];
+    let bounces = report::Bounces::new(engine.clone()).run(CHORE_INTERVAL);
+    let chores = join3(engine.clone().do_chores(CHORE_INTERVAL), notices, bounces);
+    let threads = [
+        engine.spawn_writer()?,
+        engine.spawn_thread("chores", chores.map(drop))?,
+        engine.spawn_thread("history", tend_history(engine.clone(), history.clone()))?,
+    ];
     tokio::spawn(engine.clone().keep_time());
     let port = front.addresses().first().map_or(0, |address| address.port());
     let cluster = match config.cluster.as_ref().filter(|_| purpose == Purpose::Bird) {
@@ -147,6 +161,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     };
     cluster.iter().for_each(|cluster| admin.show_cluster(cluster.clone()));
     engine.connect(upstreams)?;
+    follower.connect(readers, true);
     let limiter = Arc::<Limiter>::default();
     front.start(Arc::new(Intake {
         engine: engine.clone(),
@@ -162,7 +177,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
 
     loop {
         tokio::select! {
-            _ = hang_up.recv() => match reload(&engine, &front, &path, stand_in.as_ref(), &accounts) {
+            _ = hang_up.recv() => match reload(&engine, &follower, &front, &path, stand_in.as_ref(), &accounts) {
                 Ok(()) => {
                     limiter.keep_only(&engine.config.load().rule);
                     let changes = changes_needing_restart(&config, &engine.config.load());
@@ -195,6 +210,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         _ = interrupt.recv() => warn!("interrupted again; not waiting for what is under way"),
     }
     engine.close().await?;
+    tokio::task::block_in_place(|| history.close());
     if let Some(cluster) = cluster {
         cluster.leave().await;
     }
@@ -207,9 +223,20 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Blocks on the disk, and so has a thread of its own.
+async fn tend_history(engine: Arc<Engine>, history: Arc<History>) {
+    loop {
+        let has_more = history.tend() | report::bounce_after_send(&engine, &history);
+        // Even then it pauses, so that searches get their turn.
+        tokio::time::sleep(if has_more { Duration::from_millis(1) } else { HISTORY_INTERVAL })
+            .await;
+    }
+}
+
 /// All or nothing. `first` are the accounts that the relay started with.
 fn reload(
     engine: &Arc<Engine>,
+    follower: &Follower,
     front: &Front,
     spool: &Path,
     sandbox: Option<&Account>,
@@ -220,7 +247,7 @@ fn reload(
         Some(file) => Arc::new(Config::load(Some(file))?),
         None => old.clone(),
     };
-    let (upstreams, accounts) = upstreams::make(&config, sandbox, first)?;
+    let Upstreams { all: upstreams, accounts, readers } = upstreams::make(&config, sandbox, first)?;
     destination::check(spool, &accounts, &engine.snapshot()?.tally)?;
     front.reload(config.clone())?;
     if let Err(error) = destination::note(spool, &accounts) {
@@ -228,6 +255,7 @@ fn reload(
     }
     descriptors::check(&config);
     engine.config.store(config);
+    follower.connect(readers, true);
     Ok(engine.connect(upstreams)?)
 }
 
@@ -242,11 +270,10 @@ fn changes_needing_restart(started: &Config, loaded: &Config) -> Vec<String> {
         }
     }
     changes.extend(bound.iter().map(|address| format!("the removed listener on {address}")));
-    let log = |config: &Config| (config.log.format, config.log.level);
     let fixed = [
         ("spool.path", started.spool.path != loaded.spool.path),
         ("http.address", started.http.address != loaded.http.address),
-        ("[log]", log(started) != log(loaded)),
+        ("[log]", started.log != loaded.log),
         ("[cluster]", started.cluster != loaded.cluster),
     ];
     changes.extend(fixed.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.into()));

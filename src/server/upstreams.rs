@@ -14,13 +14,20 @@ use crate::upstream::smtp::{self, Smtp};
 
 pub type Accounts = BTreeMap<Route, Account>;
 
-/// Also gives the Bird accounts among them. `first` are those that the relay started with. With a
-/// `sandbox`, no real upstream is used.
+pub struct Upstreams {
+    pub all: Vec<Arc<dyn Upstream>>,
+    /// The Bird accounts among them, and a client for each one's reads.
+    pub accounts: Accounts,
+    pub readers: BTreeMap<Route, bird::Client>,
+}
+
+/// `first` are the accounts that the relay started with. With a `sandbox`, no real upstream is used.
 pub fn make(
     config: &Arc<Config>,
     sandbox: Option<&Account>,
     first: &Accounts,
-) -> anyhow::Result<(Vec<Arc<dyn Upstream>>, Accounts)> {
+) -> anyhow::Result<Upstreams> {
+    let mut readers = BTreeMap::new();
     let (mut upstreams, mut accounts) = (Vec::<Arc<dyn Upstream>>::new(), Accounts::new());
     for settings in config.accounts() {
         let account = match sandbox {
@@ -36,6 +43,7 @@ pub fn make(
         };
         let client = bird::Client::new(&account, settings.timeout)?;
         let id = account.id(first.get(&settings.route).unwrap_or(&account));
+        readers.insert(settings.route.clone(), client.clone());
         upstreams.push(Bird::new(client, id, &settings, config.clone()));
         accounts.insert(settings.route, account);
     }
@@ -48,5 +56,5 @@ pub fn make(
             }
         });
     }
-    Ok((upstreams, accounts))
+    Ok(Upstreams { all: upstreams, accounts, readers })
 }

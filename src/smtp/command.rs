@@ -2,6 +2,7 @@
 
 use super::reply::Reply;
 use super::{code, path};
+use crate::mail::{ReportWish, address};
 
 /// Has no `Debug`, since `Auth` holds a password.
 #[derive(PartialEq, Eq)]
@@ -16,6 +17,7 @@ pub enum Command<'a> {
     },
     Rcpt {
         to: &'a str,
+        report: ReportWish,
     },
     Data,
     Rset,
@@ -99,12 +101,45 @@ fn rcpt(argument: &[u8]) -> Result<Command<'_>, Reply> {
     if to.is_empty() {
         return Err(code::BAD_RECIPIENT.reply("the address is empty"));
     }
-    for (name, _) in parameters(rest) {
-        if !matches!(upper_case(name, &mut [0; 8]), b"NOTIFY" | b"ORCPT") {
-            return Err(unknown_parameter(name));
+    let mut report = ReportWish::default();
+    for (name, value) in parameters(rest) {
+        match upper_case(name, &mut [0; 8]) {
+            b"NOTIFY" => report.never = declines_failure_reports(value),
+            b"ORCPT" => report.known_as = original_recipient(value, to),
+            _ => return Err(unknown_parameter(name)),
         }
     }
-    Ok(Command::Rcpt { to })
+    Ok(Command::Rcpt { to, report })
+}
+
+/// RFC 3461, section 4.1. A value that cannot be read asks for nothing special.
+fn declines_failure_reports(notify: &[u8]) -> bool {
+    let has = |word: &str| {
+        notify.split(|byte| *byte == b',').any(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    !has("FAILURE") && ["NEVER", "SUCCESS", "DELAY"].into_iter().any(has)
+}
+
+/// RFC 3461, section 4.2. `None` unless it is an address, and another than `to`.
+fn original_recipient(orcpt: &[u8], to: &str) -> Option<String> {
+    // A plus that was not encoded would be decoded all the same, and give somebody else's address.
+    let is_hex = |digits: &[u8]| digits.iter().all(|it| matches!(it, b'0'..=b'9' | b'A'..=b'F'));
+    let is_xtext =
+        orcpt.split(|byte| *byte == b'+').skip(1).all(|it| it.get(..2).is_some_and(is_hex));
+    if !is_xtext
+        || orcpt
+            .split(|byte| *byte == b';')
+            .nth(1)
+            .is_some_and(|it| it.eq_ignore_ascii_case(to.as_bytes()))
+    {
+        return None;
+    }
+    let line = [b"RCPT TO:<a@example.com> ORCPT=", orcpt, b"\r\n"].concat();
+    let smtp_proto::Request::Rcpt { to } = smtp_proto::Request::parse(&mut line.iter()).ok()?
+    else {
+        return None;
+    };
+    address::usable(&to.orcpt?)
 }
 
 fn unknown_parameter(name: &[u8]) -> Reply {

@@ -8,7 +8,7 @@ use super::data::Decoder;
 use super::line::{Line, Lines, MAX_LINE};
 use super::reply::Reply;
 use super::sasl::{Credentials, Exchange, Step};
-use crate::mail::Envelope;
+use crate::mail::{Envelope, ReportWish};
 
 /// Refused RCPTs that do not count as errors: a long list with bad addresses, or one pipelined
 /// behind a refused MAIL, is not abuse.
@@ -49,7 +49,7 @@ pub trait SessionPolicy {
     fn sender(&mut self, size: u64) -> Result<(), Reply>;
 
     /// How many recipients `address` stands for.
-    fn recipient(&mut self, address: &str) -> Result<usize, Reply>;
+    fn recipient(&mut self, mail_from: &str, address: &str) -> Result<usize, Reply>;
 
     /// The buffer to which the next bytes of the message are appended.
     fn message(&mut self) -> &mut Vec<u8>;
@@ -190,7 +190,7 @@ impl Session {
                 write_extensions(&policy.offer(), out);
             }
             Command::Mail { from, size } => self.mail(from, size, policy)?,
-            Command::Rcpt { to } => return self.rcpt(to, policy),
+            Command::Rcpt { to, report } => return self.rcpt(to, report, policy),
             Command::Data => self.start_data(&policy.offer())?,
             Command::Rset => {
                 self.state = State::Idle;
@@ -243,26 +243,34 @@ impl Session {
             self.state = State::SenderRefused { permanently: reply.is_permanent() };
             return Err(reply);
         }
-        let envelope = Envelope { mail_from: from.to_owned(), rcpt_to: Vec::new() };
+        let envelope = Envelope::new(from.to_owned(), Vec::new());
         self.state = State::Recipients { envelope, count: 0 };
         code::SENDER_OK.write("ok", &mut self.output);
         Ok(())
     }
 
-    fn rcpt(&mut self, to: &str, policy: &mut impl SessionPolicy) -> Result<Option<Event>, Reply> {
+    fn rcpt(
+        &mut self,
+        to: &str,
+        report: ReportWish,
+        policy: &mut impl SessionPolicy,
+    ) -> Result<Option<Event>, Reply> {
         let (envelope, count) = match &mut self.state {
             State::Recipients { envelope, count } => (envelope, count),
             State::SenderRefused { .. } => return self.refuse_recipient(self.no_sender()),
             _ => return Err(self.no_sender()),
         };
         let max = policy.offer().max_recipients;
-        match policy.recipient(to) {
+        match policy.recipient(&envelope.mail_from, to) {
             Ok(more) if *count > 0 && *count + more > max => self.refuse_recipient(
                 code::TOO_MANY_RECIPIENTS.reply(format!("too many recipients; the limit is {max}")),
             ),
             Ok(more) => {
                 *count += more.max(1);
                 envelope.rcpt_to.push(to.to_owned());
+                if report != ReportWish::default() {
+                    envelope.report_wishes.insert(to.to_owned(), report);
+                }
                 code::RECIPIENT_OK.write("ok", &mut self.output);
                 Ok(None)
             }

@@ -41,6 +41,7 @@ tests:
       - { series: 'bird_relay_cluster_redis_up{instance="alone"}', values: 0x70 }
       - { series: 'bird_relay_cluster_absent_relays{instance="bereft"}', values: 1x70 }
       - { series: 'bird_relay_reload_failed{instance="stale"}', values: 1x70 }
+      - { series: 'bird_relay_history_fault{instance="amnesiac"}', values: 1x70 }
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 10m
@@ -63,6 +64,7 @@ tests:
           - { value: 1, labels: '{alertname="BirdRelayRedisDown",instance="alone"}' }
           - { value: 1, labels: '{alertname="BirdRelayPeerGone",instance="bereft"}' }
           - { value: 1, labels: '{alertname="BirdRelayReloadFailed",instance="stale"}' }
+          - { value: 1, labels: '{alertname="BirdRelayHistoryFault",instance="amnesiac"}' }
       - expr: count by (alertname) (ALERTS{alertstate="firing",instance=~"forgotten|one"})
         eval_time: 65m
         exp_samples:
@@ -79,3 +81,23 @@ tests:
             exp_annotations:
               summary: stopped has mail that its operator has quarantined
               description: *advice
+  # Each sends 100 recipients a minute, but for "small". Only at two does the share of failures jump.
+  - interval: 1m
+    input_series:
+      - { series: 'bird_relay_recipients_sent_total{instance="jump"}', values: 0+100x300 }
+      - { series: 'bird_relay_delivery_failures_total{instance="jump",kind="bounced"}', values: 0+1x240 240+15x59 }
+      - { series: 'bird_relay_delivery_failures_total{instance="jump",kind="rejected"}', values: 0x240 0+15x59 }
+      - { series: 'bird_relay_recipients_sent_total{instance="woken"}', values: 0x240 0+100x59 }
+      - { series: 'bird_relay_delivery_failures_total{instance="woken",kind="bounced"}', values: 0x240 0+20x59 }
+      - { series: 'bird_relay_recipients_sent_total{instance="always"}', values: 0+100x300 }
+      - { series: 'bird_relay_delivery_failures_total{instance="always",kind="bounced"}', values: 0+10x300 }
+      - { series: 'bird_relay_recipients_sent_total{instance="low"}', values: 0+100x300 }
+      - { series: 'bird_relay_delivery_failures_total{instance="low",kind="bounced"}', values: 0x240 0+2x59 }
+      - { series: 'bird_relay_recipients_sent_total{instance="small"}', values: 0x250 4x49 }
+      - { series: 'bird_relay_delivery_failures_total{instance="small",kind="bounced"}', values: 0x250 3x49 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 280m
+        exp_samples:
+          - { value: 1, labels: '{alertname="BirdRelayDeliveryFailures",instance="jump"}' }
+          - { value: 1, labels: '{alertname="BirdRelayDeliveryFailures",instance="woken"}' }

@@ -9,6 +9,7 @@ import subprocess
 import time
 from contextlib import ExitStack
 
+import following
 import stalls
 from load import pipelined, smtp_source
 from servers import HUGE_QUOTA, Postfix, Relay, kib, wait_until
@@ -51,24 +52,44 @@ def medians(runs):
 def cell(options, *shape):
     """Postfix's figures and the relay's. They take turns, since a shared machine's speed drifts."""
     # A short run finds how many messages take the wanted time.
-    counts = {k: int(end_to_end(k, 500, *shape)[0] * options.seconds) for k in (Postfix, Relay)}
-    turns = [[end_to_end(*kind, *shape) for kind in counts.items()] for _ in range(options.runs)]
+    counts = {
+        k: int(end_to_end(k, 500, *shape)[0] * options.seconds)
+        for k in (Postfix, Relay)
+    }
+    turns = [
+        [end_to_end(*kind, *shape) for kind in counts.items()]
+        for _ in range(options.runs)
+    ]
     return [medians(runs) for runs in zip(*turns, strict=True)]
 
 
 def postfix(options):
-    rates, memory = ["Postfix, a second", "Relay, a second"], ["Postfix, MiB", "Relay, MiB"]
+    rates, memory = (
+        ["Postfix, a second", "Relay, a second"],
+        ["Postfix, MiB", "Relay, MiB"],
+    )
     heading("Size", "Sessions", "Reuse", *rates, "Ratio", *memory)
-    for kb, sessions, reuse in itertools.product(options.kb, options.sessions, [True, False]):
+    for kb, sessions, reuse in itertools.product(
+        options.kb, options.sessions, [True, False]
+    ):
         theirs, ours = cell(options, sessions, kb * 1024, reuse)
         rates = f"{theirs[0]:,.0f}", f"{ours[0]:,.0f}", f"{ours[0] / theirs[0]:.1f}"
-        row(f"{kb} KB", sessions, "yes" if reuse else "no", *rates, *(f"{x[1]:.0f}" for x in (theirs, ours)))
+        row(
+            f"{kb} KB",
+            sessions,
+            "yes" if reuse else "no",
+            *rates,
+            *(f"{x[1]:.0f}" for x in (theirs, ours)),
+        )
 
 
 def one_backlog(count, mode, sender):
     with Relay(quota=0, mode=mode) as relay:
         edges = [0, count // 10, count - count // 10, count]
-        rates = [pipelined(relay.port, range(*span), sender) for span in itertools.pairwise(edges)]
+        rates = [
+            pipelined(relay.port, range(*span), sender)
+            for span in itertools.pairwise(edges)
+        ]
         peak, full = relay.mib("VmHWM"), relay.disk_mib()
         relay.process.kill()
         relay.process.wait()
@@ -119,7 +140,9 @@ def idle(_options):
     with Relay() as relay, ExitStack() as clients:
         row(0, f"{relay.mib('VmRSS'):.0f}")
         for _ in range(5000):
-            client = clients.enter_context(socket.create_connection(("127.0.0.1", relay.port)))
+            client = clients.enter_context(
+                socket.create_connection(("127.0.0.1", relay.port))
+            )
             assert client.recv(512).startswith(b"220")
             client.sendall(b"EHLO client.test\r\n")
             assert client.recv(512).startswith(b"250")
@@ -127,22 +150,48 @@ def idle(_options):
 
 
 def longest_replies(options):
-    heading("Meanwhile", "It takes, seconds", "Messages sent", "Slowest message, seconds")
+    heading(
+        "Meanwhile", "It takes, seconds", "Messages sent", "Slowest message, seconds"
+    )
     cases = itertools.chain(stalls.expiry(), stalls.backlog(options.messages))
     for name, (seconds, messages, longest) in cases:
         row(name, f"{seconds:.1f}", f"{messages:,}", f"{longest:.3f}")
 
 
+def history(options):
+    heading(f"{options.messages:,} rows", "Result")
+    for figure in itertools.chain(
+        following.traces(options.messages), following.reads()
+    ):
+        row(*figure)
+
+
 def main():
-    parts = {"postfix": postfix, "idle": idle, "backlog": backlog, "stalls": longest_replies}
+    parts = {
+        "postfix": postfix,
+        "idle": idle,
+        "backlog": backlog,
+        "stalls": longest_replies,
+        "history": history,
+    }
     parser = argparse.ArgumentParser(prog="tests/benchmark/run", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--seconds", type=float, default=5, help="length of a run under smtp-source")
-    parser.add_argument("--runs", type=int, default=3, help="runs of which the median is shown")
-    parser.add_argument("--kb", nargs="+", type=int, default=[4, 100], help="message sizes")
+    parser.add_argument(
+        "--seconds", type=float, default=5, help="length of a run under smtp-source"
+    )
+    parser.add_argument(
+        "--runs", type=int, default=3, help="runs of which the median is shown"
+    )
+    parser.add_argument(
+        "--kb", nargs="+", type=int, default=[4, 100], help="message sizes"
+    )
     parser.add_argument("--sessions", nargs="+", type=int, default=[1, 20, 100])
-    parser.add_argument("--messages", type=int, default=1_000_000, help="size of a backlog")
-    parser.add_argument("--backlogs", nargs="+", choices=BACKLOGS, default=list(BACKLOGS))
+    parser.add_argument(
+        "--messages", type=int, default=1_000_000, help="size of a backlog or a history"
+    )
+    parser.add_argument(
+        "--backlogs", nargs="+", choices=BACKLOGS, default=list(BACKLOGS)
+    )
     options = parser.parse_args()
     for name in options.only:
         parts[name](options)

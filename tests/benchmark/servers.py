@@ -55,7 +55,9 @@ def kib(pids, file, field):
     """The sum of one field of /proc/PID/FILE over the processes that still exist."""
     paths = [f"/proc/{pid}/{file}" for pid in pids]
     grep = [*AS_ROOT, "grep", "-hs", f"^{field}:", *paths]
-    lines = subprocess.run(grep, capture_output=True, text=True, check=False).stdout.splitlines()
+    lines = subprocess.run(
+        grep, capture_output=True, text=True, check=False
+    ).stdout.splitlines()
     return sum(int(line.split()[1]) for line in lines)
 
 
@@ -89,9 +91,17 @@ class Postfix(Server):
         user = [] if AS_ROOT else ["-u", "nobody"]
         sink = ["smtp-sink", *user, "-M", expected, f"127.0.0.1:{sink_port}", 1024]
         self.sink = self.enter_context(running(sink))
-        script = [*AS_ROOT, REPOSITORY / "tests/support/postfix.sh", self.dir / "postfix"]
+        script = [
+            *AS_ROOT,
+            REPOSITORY / "tests/support/postfix.sh",
+            self.dir / "postfix",
+        ]
         script += [str(self.port), str(sink_port), *POSTFIX_TUNING]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        pipes = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.DEVNULL,
+        }
         self.script = self.enter_context(subprocess.Popen(script, bufsize=0, **pipes))
         if not self.script.stdout.readline():
             raise RuntimeError("Postfix did not start")
@@ -109,7 +119,10 @@ class Postfix(Server):
     def pids(self):
         pid_file = self.dir / "postfix/queue/pid/master.pid"
         master = int(subprocess.check_output([*AS_ROOT, "cat", pid_file]))
-        return [master, *Path(f"/proc/{master}/task/{master}/children").read_text().split()]
+        return [
+            master,
+            *Path(f"/proc/{master}/task/{master}/children").read_text().split(),
+        ]
 
 
 class Relay(Server):
@@ -120,8 +133,23 @@ class Relay(Server):
     def __init__(self, _expected=None, quota=HUGE_QUOTA, mode="queue", more=""):
         super().__init__()
         self.api = f"http://127.0.0.1:{free_port()}"
-        sandbox = [BINARY, "sandbox", "--listen", self.api.removeprefix("http://"), "--quiet"]
-        sandbox += ["--quota", quota, "--window", 2, "--remember", 10, "--remember-keys", 1000]
+        sandbox = [
+            BINARY,
+            "sandbox",
+            "--listen",
+            self.api.removeprefix("http://"),
+            "--quiet",
+        ]
+        sandbox += [
+            "--quota",
+            quota,
+            "--window",
+            2,
+            "--remember",
+            10,
+            "--remember-keys",
+            1000,
+        ]
         api = self.enter_context(running(sandbox, stdout=subprocess.PIPE))
         api.stdout.readline()
         self.mode, self.more = mode, more
@@ -150,7 +178,9 @@ class Relay(Server):
 
     def command(self, *words, stdout=subprocess.DEVNULL):
         command = [BINARY, "--config", self.dir / "relay.toml", *words]
-        return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, check=True).stdout
+        return subprocess.run(
+            command, stdout=stdout, stderr=subprocess.PIPE, check=True
+        ).stdout
 
     def status(self):
         return json.loads(self.command("status", "--json", stdout=subprocess.PIPE))
@@ -160,7 +190,9 @@ class Relay(Server):
         serve = [BINARY, "serve", "--config", self.dir / "relay.toml"]
         env = {"BIRD_API_KEY": "bk_us1_benchmark"}
         self.process = self.enter_context(running(serve, stderr=log, env=env))
-        wait_until("the relay", lambda: self.process.poll() is not None or greets(self.port))
+        wait_until(
+            "the relay", lambda: self.process.poll() is not None or greets(self.port)
+        )
         if self.process.poll() is not None:
             raise RuntimeError((self.dir / "log").read_text())
 
@@ -170,7 +202,9 @@ class Relay(Server):
             return json.load(reply)
 
     def wait_for(self, expected):
-        wait_until("the drain", lambda: self.sandbox("counters")["messages"] >= expected)
+        wait_until(
+            "the drain", lambda: self.sandbox("counters")["messages"] >= expected
+        )
         arrived = self.sandbox("counters")["messages"]
         assert arrived == expected, f"{arrived} messages arrived of {expected}"
 
@@ -183,5 +217,7 @@ class Relay(Server):
         return kib(self.pids(), "status", field) / 1024
 
     def disk_mib(self):
-        du = subprocess.run(["du", "-sk", self.dir / "spool"], capture_output=True, check=False)
+        du = subprocess.run(
+            ["du", "-sk", self.dir / "spool"], capture_output=True, check=False
+        )
         return int(du.stdout.split()[0]) / 1024

@@ -25,7 +25,9 @@ def longest_reply(relay, work):
 
     def send():
         try:
-            with smtplib.SMTP("127.0.0.1", relay.port, "client.test", timeout=120) as client:
+            with smtplib.SMTP(
+                "127.0.0.1", relay.port, "client.test", timeout=120
+            ) as client:
                 while not (done.wait(PAUSE) and times):
                     start = time.monotonic()
                     client.sendmail(STEADY, "user@example.org", message(STEADY))
@@ -53,17 +55,26 @@ def expiry():
         recipients = [f"user{n}@example.org" for n in range(1000)]
         with smtplib.SMTP("127.0.0.1", relay.port, "client.test") as client:
             for _ in range(20):
-                client.sendmail("wide@example.com", recipients, message("wide@example.com"))
+                client.sendmail(
+                    "wide@example.com", recipients, message("wide@example.com")
+                )
         # They are now older than the life that a reload gives them, and all expire at once.
         time.sleep(30)
 
         def expire():
             relay.reload(spool='expire_after = "30s"')
-            wait_until("the expiry", lambda: relay.status()["queue"]["failed"] >= 20_000, limit=300)
+            wait_until(
+                "the expiry",
+                lambda: relay.status()["queue"]["failed"] >= 20_000,
+                limit=300,
+            )
             # The notices follow.
             time.sleep(10)
 
-        yield "20 messages of 1,000 recipients expire, with notices", longest_reply(relay, expire)
+        yield (
+            "20 messages of 1,000 recipients expire, with notices",
+            longest_reply(relay, expire),
+        )
 
 
 def backlog(count):
@@ -74,11 +85,17 @@ def backlog(count):
         yield "Nothing", longest_reply(relay, lambda: time.sleep(5))
         commands = ["status", "queue list", "queue flush", "queue retry --all"]
         for command in [*commands, "queue delete --from example.net"]:
-            yield f"`{command}`", longest_reply(relay, lambda c=command: relay.command(*c.split()))
+            yield (
+                f"`{command}`",
+                longest_reply(relay, lambda c=command: relay.command(*c.split())),
+            )
         old = sorted((relay.dir / "spool/segments").iterdir())[: count // 1000]
 
         def clean():
             wait_until("the cleaning", lambda: not any(file.exists() for file in old))
 
         yield "Cleaning, after that", longest_reply(relay, clean)
-        yield "`queue delete --all`", longest_reply(relay, lambda: relay.command("queue", "delete", "--all"))
+        yield (
+            "`queue delete --all`",
+            longest_reply(relay, lambda: relay.command("queue", "delete", "--all")),
+        )

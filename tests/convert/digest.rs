@@ -71,7 +71,7 @@ fn the_digest_depends_on_neither_recipients_nor_config() {
     let config: Config =
         toml::from_str("mail.sender_rule = [{ match = '*', from = 'b@example.com' }]").unwrap();
     let rules = Rules { charset: Some(encoding_rs::KOI8_R), ..config.rules(None, None) };
-    let envelope = Envelope { mail_from: String::new(), rcpt_to: vec!["bob@example.org".into()] };
+    let envelope = Envelope::new(String::new(), vec!["bob@example.org".into()]);
     for text in [&b"Hi"[..], b"K\xf6ln", "Köln".as_bytes()] {
         let data = [b"From: a@example.com\r\nSubject: ", text, b"\r\n\r\n", text, b"\r\n"].concat();
         assert_eq!(convert(&envelope, &data, &rules).unwrap().digest, digest(&data));

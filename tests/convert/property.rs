@@ -182,7 +182,7 @@ proptest! {
     #[test]
     fn recipients_are_conserved(to in people(120), cc in people(120), rcpt_to in people(250)) {
         let data = format!("To: {}\r\nCc: {}\r\nBcc: {}\r\n\r\nHi", to.join(", "), cc.join(",\r\n "), rcpt_to.join(","));
-        let envelope = Envelope { mail_from: "app@example.com".into(), rcpt_to };
+        let envelope = Envelope::new("app@example.com".into(), rcpt_to);
         let result = convert(&envelope, data.as_bytes(), &rules(&MailRules::default()));
         prop_assert_eq!(result.is_err(), envelope.rcpt_to.is_empty());
         let visible = lower(&[to, cc].concat());

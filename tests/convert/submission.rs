@@ -152,7 +152,6 @@ pub fn rules(mail: &MailRules) -> Rules<'_> {
 
 /// Converts in this process, for what the command does not show or would show too slowly.
 pub fn converted(data: impl AsRef<[u8]>) -> Result<Converted, Rejection> {
-    let envelope =
-        Envelope { mail_from: "app@example.com".into(), rcpt_to: vec!["alice@example.org".into()] };
+    let envelope = Envelope::new("app@example.com".into(), vec!["alice@example.org".into()]);
     convert(&envelope, data.as_ref(), &rules(&MailRules::default()))
 }

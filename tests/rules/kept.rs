@@ -20,7 +20,7 @@ pub fn origin(client: &str) -> Origin {
 }
 
 pub fn converted(config: &Config, origin: &Origin, mail: &Mail) -> Result<Converted, Rejection> {
-    let envelope = Envelope { mail_from: mail.from.clone(), rcpt_to: mail.to.clone() };
+    let envelope = Envelope::new(mail.from.clone(), mail.to.clone());
     convert(&envelope, &mail.bytes(), &config.rules_for_kept(origin))
 }
 

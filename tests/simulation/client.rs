@@ -120,8 +120,7 @@ impl Mail {
             data += &format!("{REFUSED_HEADER}: yes\r\n");
         }
         data += &format!("\r\n{}\r\n", self.text());
-        let envelope =
-            Envelope { mail_from: from.clone(), rcpt_to: self.recipients().cloned().collect() };
+        let envelope = Envelope::new(from.clone(), self.recipients().cloned().collect());
         let converted = convert(&envelope, data.as_bytes(), &config.rules(None, None)).unwrap();
         let origin = Origin { user: self.user.clone(), client: self.client, listener: None };
         let rulings = converted.rulings.clone();

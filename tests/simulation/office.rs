@@ -68,7 +68,7 @@ impl State {
     }
 
     fn serve(&mut self, transaction: Transaction, at: Duration) -> Result<Vec<Outcome>, Answer> {
-        let Transaction { mail_from, rcpt_to, added, message } = transaction;
+        let Transaction { mail_from, rcpt_to, added, message, .. } = transaction;
         if self.meets(Trouble::Down) {
             return Err(Answer::Unreached("down".into()));
         } else if self.meets(Trouble::RefusesLogin) {

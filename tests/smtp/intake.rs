@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use bird_relay::config::Config;
+use bird_relay::mail::{Envelope, Origin};
 use bird_relay::server::front::{Front, Intake, Submission};
 use bird_relay::smtp::Reply;
 use tokio::runtime::Runtime;
@@ -24,6 +25,8 @@ impl Intake for Script {
         let full = || Reply::new(452, "4.3.1", "full; not kept");
         (size < self.room.load(SeqCst)).then_some(()).ok_or_else(full)
     }
+
+    fn note_refusal(&self, _: Origin, _: Envelope, _: &Reply) {}
 
     async fn submit(&self, Submission { data, .. }: Submission) -> Reply {
         assert!(data != b"panic\r\n", "as scripted");

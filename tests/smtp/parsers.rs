@@ -99,7 +99,7 @@ impl SessionPolicy for Lenient {
         Ok(())
     }
 
-    fn recipient(&mut self, _address: &str) -> Result<usize, Reply> {
+    fn recipient(&mut self, _mail_from: &str, _address: &str) -> Result<usize, Reply> {
         Ok(1)
     }
 

@@ -8,10 +8,16 @@ from pathlib import Path
 
 import dkim
 
-command, key, message = sys.argv[1], Path(sys.argv[2]).read_bytes(), sys.stdin.buffer.read()
+command, key, message = (
+    sys.argv[1],
+    Path(sys.argv[2]).read_bytes(),
+    sys.stdin.buffer.read(),
+)
 if command == "sign":
     # The strict form, in which any change of a byte shows.
-    signature = dkim.sign(message, b"test", b"example.com", key, canonicalize=(b"simple", b"simple"))
+    signature = dkim.sign(
+        message, b"test", b"example.com", key, canonicalize=(b"simple", b"simple")
+    )
     sys.stdout.buffer.write(signature + message)
 else:
     record = b"v=DKIM1; k=rsa; p=" + b"".join(key.splitlines()[1:-1])

@@ -47,6 +47,7 @@ fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
         }
         (figures(&status))
         @if status.sole_upstream().is_none() { (upstreams(&status)) }
+        @for note in status.delivery_notes() { p.banner.hint { (untrusted(&note)) } }
         @for hint in status.batching_advice() { p.banner.hint { (advice(&hint)) } }
         @if let Some(sandbox) = &http.sandbox { (inbox::list(sandbox)) }
         (plot::plots(&trend, &status))

@@ -4,6 +4,7 @@ use super::findings::{GIVE_ACCESS, Report};
 use crate::admin::format::counted;
 use crate::cli::permission;
 use crate::config::{Api, Config};
+use crate::delivery::Standing;
 use crate::upstream::bird::{Account, Client, Domain, ReadError};
 
 pub async fn check(config: &Config, offline: bool, report: &mut Report) {
@@ -87,11 +88,21 @@ async fn ask_bird(settings: &Api, account: &Account, report: &mut Report) -> Opt
     const GIVE_SCOPE: &str =
         "Give the key the scope emails:write at Bird, or make one that has it.";
     match key_access(&client).await {
-        Ok(KeyAccess::Sufficient) => report.ok("key", format_args!("accepted by {url}")),
+        Ok(KeyAccess::Sufficient) => {
+            report.ok("key", format_args!("accepted by {url}"));
+            if client.may_list_suppressions().await == Ok(false) {
+                let unknown = Standing::WITHOUT_SUPPRESSIONS;
+                report.ok(
+                    "delivery",
+                    format_args!("the key may not read suppressions, so {unknown}"),
+                );
+            }
+        }
         Ok(KeyAccess::Doubtful) => {
             let message =
                 format!("{url}: the key may not list messages, so perhaps it cannot send");
             report.warn("key", message, GIVE_SCOPE);
+            note_unread(report);
         }
         Ok(KeyAccess::Denied) => {
             let message = format!(
@@ -99,6 +110,7 @@ async fn ask_bird(settings: &Api, account: &Account, report: &mut Report) -> Opt
                  sends mail may read"
             );
             report.fail("key", message, GIVE_SCOPE);
+            note_unread(report);
             return None;
         }
         Err(error) => {
@@ -128,6 +140,13 @@ async fn ask_bird(settings: &Api, account: &Account, report: &mut Report) -> Opt
         }
     }
     None
+}
+
+fn note_unread(report: &mut Report) {
+    report.ok(
+        "delivery",
+        format_args!("the key may not read messages, so {}", Standing::WITHOUT_MESSAGES),
+    );
 }
 
 fn judge_domains(domains: Vec<Domain>, report: &mut Report) -> Vec<String> {
@@ -161,9 +180,11 @@ fn judge_domains(domains: Vec<Domain>, report: &mut Report) -> Vec<String> {
 
 /// `verified` are the domains of all accounts.
 fn judge_senders(config: &Config, verified: &[String], report: &mut Report) {
+    let by_bird = config.bounce_route().is_some_and(|route| !route.is_smtp());
     let senders = [
         ("mail.default_from".into(), config.mail.default_from.as_ref()),
         ("notices.from".into(), config.notices.as_ref().map(|notices| &notices.from)),
+        ("bounces.from".into(), config.bounces.as_ref().filter(|_| by_bird).map(|it| &it.from)),
     ];
     let rules = config.mail.sender_rule.iter().enumerate();
     let rules = rules.map(|(at, rule)| (format!("mail.sender_rule[{at}].from"), Some(&rule.from)));

@@ -95,13 +95,13 @@ fn converted(args: &Args, data: &[u8], rules: &Rules) -> Result<Converted, Rejec
         let reason = "the message has no To, Cc or Bcc: name a recipient with --to".into();
         return Err(Rejection { code: 554, status: "5.5.1", reason });
     }
-    let envelope = Envelope {
-        mail_from: args.from.as_ref().map_or(implied.mail_from, bare),
-        rcpt_to: match &args.to[..] {
+    let envelope = Envelope::new(
+        args.from.as_ref().map_or(implied.mail_from, bare),
+        match &args.to[..] {
             [] => implied.rcpt_to,
             given => given.iter().map(bare).collect(),
         },
-    };
+    );
     let mut converted = convert::convert(&envelope, data, rules)?;
     if args.to.is_empty() {
         converted

@@ -30,7 +30,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the mail that is not yet sent, oldest first; --state sent lists what has gone lately
+    /// List the mail that is not yet sent, oldest first; --state sent lists what has gone
     List(Filter),
     /// Show a message's attempts, and Bird's id or error; also after it was sent
     Show {
@@ -64,7 +64,7 @@ enum Command {
     Resume(steer::Scope),
     /// Rebuild a lost or damaged index from the segment files, with the relay stopped
     Recover {
-        /// Rebuild even an index that opens, which loses the history and parks mail in doubt
+        /// Rebuild even an index that opens, which parks mail in doubt
         #[arg(long)]
         force: bool,
     },

@@ -9,7 +9,7 @@ use crate::admin::queue::{Cursor, Page};
 use crate::admin::status::Status;
 use crate::cli::control_client::ControlClient;
 use crate::cli::global::Global;
-use crate::cli::output::{Out, Progress};
+use crate::cli::output::{Out, Progress, remark};
 use crate::queue::QueueId;
 
 pub struct Session<'a> {
@@ -34,7 +34,8 @@ impl Session<'_> {
     ) -> anyhow::Result<()> {
         let (mut cursor, mut progress) = (None, Progress::new());
         loop {
-            let Page { found, scanned, total, next } = self.client.ask(&request(cursor))?;
+            let Page { found, scanned, total, next, note } = self.client.ask(&request(cursor))?;
+            note.into_iter().for_each(remark);
             progress.bar.suspend(|| each(&mut self.out, found))?;
             if let Some(doing) = doing {
                 progress.advance(doing, scanned, total);
@@ -55,7 +56,11 @@ impl Session<'_> {
                 found.extend(entries.into_iter().map(|each| ((each.id.clone(), each.part), each)));
                 Ok(())
             };
-            self.walk(Some("searching"), |cursor| request(filter.clone(), cursor), keep)?;
+            match self.walk(Some("searching"), |cursor| request(filter.clone(), cursor), keep) {
+                // What the queue holds must be shown even if the history is out of order.
+                Err(error) if !found.is_empty() => remark(format_args!("{error:#}")),
+                result => result?,
+            }
         }
         Ok(found.into_values().collect())
     }

@@ -33,8 +33,9 @@ pub fn run(mut session: Session, name: &str) -> anyhow::Result<ExitCode> {
     }
     if entries.is_empty() {
         remark(format_args!(
-            "{name} is neither in the queue nor in its history, which goes back a week or \
-             spool.history requests; the log goes further"
+            "{name} is neither in the queue nor in its history, which keeps {}; the log \
+             goes further",
+            status.history.limits()
         ));
     }
     out.end(if entries.is_empty() { Exit::NotFound } else { Exit::Done })
@@ -104,6 +105,12 @@ fn next(request: &Entry, status: &Status) -> Option<String> {
     let upstream = status.upstreams.iter().find(|upstream| upstream.route() == route)?;
     let drain = &upstream.drain;
     Some(match request.state {
+        State::Sent if !route.is_smtp() => {
+            format!(
+                "{} shows whether it was delivered",
+                status.command(&format!("trace {}", request.id))
+            )
+        }
         state if state.is_finished() => return None,
         State::Sending => format!("{}'s answer", route.title()),
         State::Failed | State::Parked if request.maybe_sent => {

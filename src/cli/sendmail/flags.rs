@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction};
 
-const IGNORED_WITH_VALUE: [&str; 11] = ["A", "B", "C", "e", "h", "L", "N", "O", "R", "V", "X"];
+const IGNORED_WITH_VALUE: [&str; 10] = ["A", "B", "C", "e", "h", "L", "O", "R", "V", "X"];
 
 /// Submit a message from standard input to the running relay.
 ///
 /// The relay is the first listener in the configuration that takes local mail without a login,
-/// or the HOST:PORT in BIRD_RELAY_SMTP. The flags -A, -B, -C, -e, -G, -h, -L, -m, -N, -n, -O, -R,
+/// or the HOST:PORT in BIRD_RELAY_SMTP. The flags -A, -B, -C, -e, -G, -h, -L, -m, -n, -O, -R,
 /// -U, -V and -X are accepted and ignored.
 #[derive(clap::Parser)]
 #[command(name = "sendmail", no_binary_name = true, args_override_self = true)]
@@ -33,6 +33,9 @@ pub struct Flags {
     /// -bm reads a message; -bs speaks SMTP on standard input and output; -bp lists the queue
     #[arg(short = 'b', value_name = "MODE", default_value = "m")]
     pub mode: String,
+    /// `never` asks for no bounce, as does any other list that lacks `failure`
+    #[arg(short = 'N', value_name = "WHEN")]
+    notify: Option<String>,
     /// Print the relay's reply
     #[arg(short = 'v')]
     pub verbose: bool,
@@ -55,6 +58,18 @@ fn ignored(letter: &'static str) -> Arg {
 }
 
 impl Flags {
+    /// What follows the address in each RCPT.
+    pub fn rcpt_parameters(&self) -> String {
+        let words = self.notify.iter().flat_map(|list| list.split(',')).map(str::trim);
+        let words =
+            Vec::from_iter(words.filter(|word| word.chars().all(|c| c.is_ascii_alphabetic())));
+        if words.is_empty() {
+            String::new()
+        } else {
+            format!(" NOTIFY={}", words.join(",").to_uppercase())
+        }
+    }
+
     pub fn dot_ends_input(&self) -> bool {
         !self.ignore_dots && !self.options.iter().any(|option| option == "i")
     }

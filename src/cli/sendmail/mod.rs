@@ -89,7 +89,7 @@ fn send(global: &Global, flags: &Flags) -> Result<(), Failure> {
         None => format!("{}@{host}", login_name()),
     };
     let data = message.complete(&sender, flags.full_name.as_deref(), &host);
-    relay::submit(&address, &sender, recipients, &data, flags.verbose)
+    relay::submit(&address, &sender, recipients, &data, flags)
 }
 
 /// PHP-FPM clears the environment, and a container may run as a user that has no entry.

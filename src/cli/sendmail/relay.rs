@@ -11,6 +11,7 @@ use lettre::transport::smtp::client::SmtpConnection;
 use lettre::transport::smtp::extension::ClientId;
 
 use super::failure::{ExitStatus, Failure, complain};
+use super::flags::Flags;
 use crate::cli::{lenient, permission};
 use crate::config::{Auth, Config, Listener, Tls};
 
@@ -100,7 +101,7 @@ pub fn submit(
     sender: &str,
     mut recipients: Vec<String>,
     data: &[u8],
-    verbose: bool,
+    flags: &Flags,
 ) -> Result<(), Failure> {
     let mut seen = std::collections::HashSet::new();
     recipients.retain(|recipient| seen.insert(recipient.to_lowercase()));
@@ -112,7 +113,7 @@ pub fn submit(
     while !waiting.is_empty() {
         let mail = format!("MAIL FROM:<{sender}> SIZE={} BODY=8BITMIME SMTPUTF8\r\n", data.len());
         smtp.command(mail).map_err(failure)?;
-        if !name_recipients(&mut smtp, &mut waiting)? {
+        if !name_recipients(&mut smtp, &mut waiting, &flags.rcpt_parameters())? {
             break;
         }
         smtp.command("DATA\r\n").map_err(failure)?;
@@ -121,7 +122,7 @@ pub fn submit(
             Err(error) if is_held(&error) => describe(&error),
             Err(error) => return Err(failure(error)),
         };
-        if verbose {
+        if flags.verbose {
             complain(reply);
         }
         kept = true;
@@ -131,10 +132,14 @@ pub fn submit(
 }
 
 /// Names as many of `waiting` as one message may have. False if all were refused.
-fn name_recipients(smtp: &mut SmtpConnection, waiting: &mut &[String]) -> Result<bool, Failure> {
+fn name_recipients(
+    smtp: &mut SmtpConnection,
+    waiting: &mut &[String],
+    parameters: &str,
+) -> Result<bool, Failure> {
     let mut accepted = false;
     while let Some((recipient, rest)) = waiting.split_first() {
-        match smtp.command(format!("RCPT TO:<{recipient}>\r\n")) {
+        match smtp.command(format!("RCPT TO:<{recipient}>{parameters}\r\n")) {
             Ok(_) => accepted = true,
             Err(error) if accepted && code(&error) == Some(452) => break,
             Err(error) if error.is_permanent() || error.is_client() => {

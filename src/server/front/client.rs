@@ -161,6 +161,7 @@ impl<'a, I: Intake> Client<'a, I> {
         self.store_message().await;
         if let Some(reply) = self.deferral.take() {
             self.warn(format_args!("message deferred: {reply}"));
+            self.intake.note_refusal(self.origin(), envelope, &reply);
             return reply;
         }
         let load = std::mem::take(&mut self.body).load(&self.shared.bodies);
@@ -248,13 +249,15 @@ impl<I: Intake> SessionPolicy for Client<'_, I> {
         allowed.inspect_err(|reply| self.warn(format_args!("sender refused: {reply}")))
     }
 
-    fn recipient(&mut self, address: &str) -> Result<usize, Reply> {
+    fn recipient(&mut self, mail_from: &str, address: &str) -> Result<usize, Reply> {
         let config = &self.settings.config;
         match accept_recipient(address, &config.mail, &config.rule.for_origin(&self.origin())) {
             Ok(addresses) => Ok(addresses.len()),
             Err(rejection) => {
                 let reply = Reply::new(rejection.code, rejection.status, rejection.reason);
                 self.warn(format_args!("recipient refused: {reply}"));
+                let envelope = Envelope::new(mail_from.into(), vec![address.into()]);
+                self.intake.note_refusal(self.origin(), envelope, &reply);
                 Err(reply)
             }
         }

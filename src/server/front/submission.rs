@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::config::{Config, Listener, User};
-use crate::mail::Envelope;
+use crate::mail::{Envelope, Origin};
 use crate::smtp::Reply;
 
 /// A message whose DATA has ended.
@@ -23,6 +23,9 @@ pub struct Submission {
 pub trait Intake: Send + Sync + 'static {
     /// Whether the spool could take `size` more bytes from `user`. Cheap.
     fn room(&self, user: Option<&str>, size: u64) -> Result<(), Reply>;
+
+    /// The listener itself has turned this mail away. Cheap.
+    fn note_refusal(&self, origin: Origin, envelope: Envelope, reply: &Reply);
 
     /// Decides, makes the decision durable, logs it and gives the reply. Must not be cancelled.
     fn submit(&self, submission: Submission) -> impl Future<Output = Reply> + Send;

@@ -71,6 +71,17 @@ impl Client {
         self.may_read(self.messages.clone(), &[("limit", "1".into())]).await
     }
 
+    pub async fn may_list_suppressions(&self) -> Result<bool, ReadError> {
+        self.may_read(self.email_url(&["suppressions"]), &[("limit", "1".into())]).await
+    }
+
+    /// A segment may be Bird's text, and stays one segment.
+    pub(super) fn email_url(&self, segments: &[&str]) -> Url {
+        let mut url = under(&self.base_url, "email");
+        url.path_segments_mut().expect("it is an HTTP URL").extend(segments);
+        url
+    }
+
     async fn may_read(&self, url: Url, query: &[(&str, String)]) -> Result<bool, ReadError> {
         match self.get(url, query).await {
             Ok(_) => Ok(true),
@@ -120,18 +131,29 @@ impl Client {
     }
 
     async fn get(&self, url: Url, query: &[(&str, String)]) -> Result<Value, ReadError> {
-        let request = self.http.get(url).query(query).timeout(self.timeout);
-        let mut reply = request.send().await.map_err(|e| ReadError::Unavailable(describe(e)))?;
+        self.get_with_report(url, query).await.0
+    }
+
+    pub(super) async fn get_with_report(
+        &self,
+        url: Url,
+        query: &[(&str, String)],
+    ) -> (Result<Value, ReadError>, Report) {
+        let mut reply = match self.http.get(url).query(query).timeout(self.timeout).send().await {
+            Ok(reply) => reply,
+            Err(error) => return (Err(ReadError::Unavailable(describe(error))), Report::default()),
+        };
         let body = serde_json::from_slice::<Value>(&body(&mut reply, MAX_PAGE).await);
         let status = reply.status().as_u16();
         let why = || reason(status, body.as_ref().map_or(&Value::Null, |body| &body["error"]));
-        match status {
+        let result = match status {
             200 => body.map_err(|_| ReadError::Unavailable("the reply is not JSON".into())),
             401 => Err(ReadError::BadKey(why())),
             403 => Err(ReadError::Forbidden),
             408 | 429 | 500.. => Err(ReadError::Unavailable(why())),
             _ => Err(ReadError::Refused(why())),
-        }
+        };
+        (result, report(reply.headers()))
     }
 }
 
@@ -151,18 +173,9 @@ impl Api for Client {
             Err(error) if error.is_connect() => return Response::unreached(&describe(error)),
             Err(error) => return Response::lost(&describe(error)),
         };
-        let headers = reply.headers();
-        let lines = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
-        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        // Bird's own clock, so that a wrong one here does not change the wait.
-        let date = text("date").and_then(|date| httpdate::parse_http_date(date).ok());
-        let report = Report::parse(
-            lines("ratelimit-policy"),
-            lines("ratelimit"),
-            text("retry-after"),
-            date.unwrap_or_else(SystemTime::now),
-        );
-        let replay = text("idempotency-replay").is_some_and(|v| v.eq_ignore_ascii_case("true"));
+        let report = report(reply.headers());
+        let replay = reply.headers().get("idempotency-replay");
+        let replay = replay.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true"));
         let body = body(&mut reply, MAX_REPLY).await;
         Response::read(endpoint, reply.status().as_u16(), replay, report, &body)
     }
@@ -178,6 +191,19 @@ impl Api for Client {
         };
         self.search(self.messages.clone(), query, pick).await
     }
+}
+
+fn report(headers: &HeaderMap) -> Report {
+    let lines = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    // Bird's own clock, so that a wrong one here does not change the wait.
+    let date = text("date").and_then(|date| httpdate::parse_http_date(date).ok());
+    Report::parse(
+        lines("ratelimit-policy"),
+        lines("ratelimit"),
+        text("retry-after"),
+        date.unwrap_or_else(SystemTime::now),
+    )
 }
 
 fn under(base_url: &Url, path: &str) -> Url {

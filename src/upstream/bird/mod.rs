@@ -4,6 +4,7 @@ mod account;
 mod answer;
 mod api;
 mod client;
+pub mod delivery;
 mod payload;
 mod refusal;
 mod sender;

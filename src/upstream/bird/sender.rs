@@ -11,7 +11,7 @@ use super::payload::{metadata, request_bytes, without_bodies};
 use super::{refusal, wire};
 use crate::config::{self, Config};
 use crate::convert::MAX_REQUEST_BYTES;
-use crate::queue::AccountId;
+use crate::queue::{AccountId, Ending};
 use crate::quota::Endpoint;
 use crate::upstream::contract::{
     Answer, Call, CallResult, Decision, Item, LookUpError, Outcome, Profile, Upstream,
@@ -73,7 +73,8 @@ impl<A: Api> Bird<A> {
             Kind::Accepted(ids) => {
                 let mut ids = ids.into_iter();
                 let sent = |item: &Item| {
-                    let id = ids.next().filter(|id| !id.is_empty()).unwrap_or("unknown".into());
+                    let id =
+                        ids.next().filter(|id| !id.is_empty()).unwrap_or(Ending::UNKNOWN_ID.into());
                     Some(Decision::whole(&item.request, Outcome::Sent(id)))
                 };
                 Answer::Decided(call.items.iter().map(sent).collect())

@@ -40,6 +40,8 @@ pub struct Transaction {
     /// Empty for the null sender.
     pub mail_from: String,
     pub rcpt_to: Vec<String>,
+    /// Those of `rcpt_to` of whose failure the sender is not to be told.
+    pub unreported: Vec<String>,
     /// Header fields that go in front of the message.
     pub added: String,
     /// Its lines end in CRLF.
@@ -99,9 +101,11 @@ impl Transaction {
         let folded = |(name, value): (String, String)| {
             format!("{name}: {}\r\n", value.replace(", ", ",\r\n "))
         };
+        let address = |recipient: &&Recipient| recipient.mailbox.email.clone();
         Self {
             mail_from,
-            rcpt_to: group.iter().map(|recipient| recipient.mailbox.email.clone()).collect(),
+            rcpt_to: group.iter().map(address).collect(),
+            unreported: group.iter().filter(|it| it.report.never).map(address).collect(),
             added: original_to.map(folded).unwrap_or_default(),
             message,
         }

@@ -1,7 +1,7 @@
 //! One transaction on an open connection, and what each of the host's replies means.
 
 use mail_send::Error;
-use smtp_proto::{EXT_8BIT_MIME, EXT_SIZE, EXT_SMTP_UTF8, Response};
+use smtp_proto::{EXT_8BIT_MIME, EXT_DSN, EXT_SIZE, EXT_SMTP_UTF8, Response};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::connection::{Connection, describe, quote};
@@ -28,7 +28,7 @@ pub(super) enum Broken {
 impl Connection {
     /// An outcome for each recipient.
     pub async fn transact(&mut self, transaction: &Transaction) -> Result<Vec<Outcome>, Broken> {
-        let Transaction { rcpt_to, .. } = transaction;
+        let Transaction { rcpt_to, unreported, .. } = transaction;
         let mail = match self.mail_command(transaction) {
             Ok(command) => command,
             Err(refusal) => return Ok(vec![Outcome::Refused(refusal); rcpt_to.len()]),
@@ -40,7 +40,8 @@ impl Connection {
         // `None` for each recipient whom the host has taken, and who shares the message's outcome.
         let mut outcomes = Vec::new();
         for to in rcpt_to {
-            let outcome = self.add_recipient(to, outcomes.contains(&None)).await?;
+            let outcome =
+                self.add_recipient(to, unreported.contains(to), outcomes.contains(&None)).await?;
             outcomes.push(outcome);
         }
         if !outcomes.contains(&None) {
@@ -52,7 +53,7 @@ impl Connection {
 
     /// Fails if the host has said that it cannot take such a message.
     fn mail_command(&self, transaction: &Transaction) -> Result<String, Refusal> {
-        let Transaction { mail_from, rcpt_to, added, message } = transaction;
+        let Transaction { mail_from, rcpt_to, added, message, .. } = transaction;
         let (size, most) = (transaction.size(), self.offer.size);
         let has = |extension| self.offer.has_capability(extension);
         let refusal = |status: &str, reason: String| {
@@ -80,6 +81,7 @@ impl Connection {
     async fn add_recipient(
         &mut self,
         to: &str,
+        is_unreported: bool,
         has_others: bool,
     ) -> Result<Option<Outcome>, Broken> {
         if !to.is_ascii() && !self.offer.has_capability(EXT_SMTP_UTF8) {
@@ -87,7 +89,9 @@ impl Connection {
             let refusal = Refusal { recipient_only: true, status: "5.6.7".into(), reason };
             return Ok(Some(Outcome::Refused(refusal)));
         }
-        let reply = self.ask(format!("RCPT TO:<{to}>\r\n"), Broken::Midway).await?;
+        let notify =
+            if is_unreported && self.offer.has_capability(EXT_DSN) { " NOTIFY=NEVER" } else { "" };
+        let reply = self.ask(format!("RCPT TO:<{to}>{notify}\r\n"), Broken::Midway).await?;
         // Too many for one transaction, which old hosts say with 552 (RFC 5321, 4.5.3.1.10).
         if has_others && matches!((reply.code, reply.esc), (452 | 552, [0, 0, 0] | [_, 5, 3])) {
             return Ok(Some(Outcome::Again(None)));
