@@ -52,7 +52,7 @@ impl Config {
         Rules {
             mail: &self.mail,
             routes: self.routes().collect(),
-            charset: charset.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes())),
+            charset: charset.and_then(|label| crate::convert::Charset::named(label)),
             set: self.rule.for_origin(origin).after(short_forms),
         }
     }

@@ -169,7 +169,7 @@ fn listener(listener: &Listener, table: &str, found: &mut Findings) {
     found.require(listener.hostname.as_deref().is_none_or(is_word), key("hostname"), NOT_A_WORD);
     if let Some(label) = &listener.charset {
         found.require(
-            encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).is_some(),
+            crate::convert::Charset::named(label).is_some(),
             key("charset"),
             r#"unknown charset; expected a name such as "windows-1252" or "shift_jis""#,
         );

@@ -16,6 +16,7 @@ use super::unlabelled::Unlabelled;
 use crate::mail::Mailbox;
 pub use crate::mail::address::{
     is_address, is_host_name, is_private, key, local_part, public_domain, split, usable,
+    without_remarks,
 };
 
 const MAX_NAME_CHARS: usize = 256;
@@ -27,7 +28,7 @@ const MAX_LISTED: usize = 20_000;
 pub fn check_address_count(header: &Header) -> Result<(), Rejection> {
     let lists = ["From", "Reply-To", "To", "Cc", "Bcc"].into_iter().flat_map(|n| header.all(n));
     let entries = lists.map(|list| {
-        let list = rfc2047::decode(&String::from_utf8_lossy(&unfold(list)));
+        let list = rfc2047::decode(&unfold(list), Unlabelled::default());
         1 + memchr::memchr3_iter(b',', b';', b':', list.as_bytes()).count()
     });
     if entries.sum::<usize>() > MAX_LISTED {
@@ -39,14 +40,14 @@ pub fn check_address_count(header: &Header) -> Result<(), Rejection> {
 
 /// The mailboxes in all fields of one name. Their addresses may not be usable.
 pub fn mailboxes(header: &Header, name: &str, unlabelled: Unlabelled) -> Vec<Mailbox> {
-    header.all(name).flat_map(|raw| parse(&unlabelled.header(&unfold(raw)))).collect()
+    header.all(name).flat_map(|raw| parse(&unfold(raw), unlabelled)).collect()
 }
 
-pub fn parse(list: &str) -> Vec<Mailbox> {
+pub fn parse(list: &[u8], unlabelled: Unlabelled) -> Vec<Mailbox> {
     // mail-parser gets each run of encoded words as one whole word, and no unfinished word, for
     // each of which it would search the rest of the field.
     let mut field = String::with_capacity(list.len() + 1);
-    for piece in rfc2047::pieces(list) {
+    for piece in rfc2047::pieces(list, unlabelled) {
         match piece {
             Piece::Plain(text) => field += &text.replace("=?", "= ?"),
             Piece::Decoded(text) if text.is_empty() => {}

@@ -48,7 +48,7 @@ impl<'p> File<'p> {
         }
         Self {
             name: part.file_name(unlabelled),
-            canonical_name: part.file_name(Unlabelled::LOSSLESS),
+            canonical_name: part.file_name(Unlabelled::lossless()),
             content_type,
             id: part.content_id(),
             location: part.url("Content-Location", unlabelled),
@@ -59,14 +59,19 @@ impl<'p> File<'p> {
 
     /// A body that is sent as a file.
     pub fn from_text(name: &str, media_type: &str, text: String) -> Self {
+        Self::named(name, &format!("{media_type}; charset=utf-8"), text.into_bytes().into())
+    }
+
+    /// One that was no part of its own.
+    pub fn named(name: &str, content_type: &str, bytes: Cow<'p, [u8]>) -> Self {
         Self {
             name: Some(name.into()),
             canonical_name: None,
-            content_type: format!("{media_type}; charset=utf-8"),
+            content_type: content_type.into(),
             id: None,
             location: None,
             inline_id: None,
-            bytes: text.into_bytes().into(),
+            bytes,
         }
     }
 

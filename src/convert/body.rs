@@ -1,9 +1,6 @@
 //! Makes Bird's one text, one HTML and list of attachments from a message's layout.
 
-use std::sync::LazyLock;
-
 use mail_parser::decoders::html::html_to_text;
-use regex_lite::Regex;
 
 use super::attachment::{self, File};
 use super::changes::Changes;
@@ -13,14 +10,12 @@ use super::layout::Layout;
 use super::line::quoted;
 use super::locations::Linker;
 use super::rejection::Rejection;
-use super::text::Text;
+use super::text::{self, Text};
 use super::{links, size};
 
 const MAX_BODY_CHARS: usize = 524_288;
-const MAX_ATTACHMENTS: usize = 20;
+pub const MAX_ATTACHMENTS: usize = 20;
 const PREVIEW_BYTES: usize = 32 * 1024;
-/// As far as a browser looks for the charset.
-const HEAD_BYTES: usize = 1024;
 
 pub struct Body {
     pub text: Option<String>,
@@ -29,7 +24,8 @@ pub struct Body {
 }
 
 pub fn compose(layout: Layout, changes: &mut Changes) -> Result<Body, Rejection> {
-    let Layout { mut texts, mut views, mut files, pages, originals } = layout;
+    let Layout { mut texts, mut views, mut files, pages, mut originals, unread } = layout;
+    originals.extend(unread);
     views.plain.retain(|index| !texts[*index].is_blank());
     views.rich.retain(|index| !texts[*index].is_blank());
     let has_html = views.rich.iter().any(|index| texts[*index].is_html);
@@ -89,7 +85,7 @@ fn check_count(own: usize, long_bodies: usize, originals: usize) -> Result<(), R
         reason += &format!(", and a body past Bird's {MAX_BODY_CHARS} characters goes as a file");
     }
     if originals > 0 {
-        reason += ", and a text with bytes that are not in its charset also goes as a file";
+        reason += ", and what could not be read in full also goes as a file";
     }
     Err(Rejection::too_large(reason))
 }
@@ -163,20 +159,13 @@ fn join_html(texts: &[Text], view: &[usize]) -> Result<String, Rejection> {
 /// Corrects the HTML's `<meta>` charset to UTF-8. Some readers believe it over the MIME header's,
 /// and a saved file has no other.
 fn relabelled(html: String, changes: &mut Changes) -> String {
-    static META: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)<meta\s[^<>]*?charset\s*=\s*["']?([\w.:-]+)"#)
-            .expect("a constant pattern")
-    });
-    if html.is_ascii() {
-        return html;
-    }
-    let head = &html[..html.floor_char_boundary(HEAD_BYTES)];
-    let label = META.captures(head).and_then(|groups| groups.get(1));
-    let Some(label) = label.filter(|label| !is_listed(label.as_str(), "utf-8 utf8")) else {
+    let label = (!html.is_ascii()).then(|| text::meta_charset(&html)).flatten();
+    let Some(label) = label.filter(|label| !is_listed(&html[label.clone()], "utf-8 utf8")) else {
         return html;
     };
-    changes.note(format!("the HTML's <meta> charset {} is now utf-8", quoted(label.as_str())));
-    [&html[..label.start()], "utf-8", &html[label.end()..]].concat()
+    changes
+        .note(format!("the HTML's <meta> charset {} is now utf-8", quoted(&html[label.clone()])));
+    [&html[..label.start], "utf-8", &html[label.end..]].concat()
 }
 
 fn as_html(text: &str) -> String {

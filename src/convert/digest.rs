@@ -63,7 +63,7 @@ fn of_header(envelope: &Envelope, header: &Header) -> Digest {
     digest.put(b'v', VERSION);
     for (tag, name) in [(b'f', "From"), (b'r', "Reply-To"), (b's', "Subject")] {
         for value in header.all(name) {
-            digest.put(tag, Unlabelled::LOSSLESS.field(value).as_bytes());
+            digest.put(tag, Unlabelled::lossless().field(value).as_bytes());
         }
     }
     if header.token("From").is_none() {
@@ -103,5 +103,6 @@ pub fn of(envelope: &Envelope, header: &Header, layout: &Layout) -> [u8; 32] {
         digest.put(b'y', file.content_type.as_bytes());
         digest.put(b'b', &file.bytes);
     }
+    layout.unread.iter().for_each(|file| digest.put(b'u', &file.bytes));
     digest.0.finalize().into()
 }

@@ -6,49 +6,50 @@ use std::ops::Range;
 use base64::Engine;
 
 use super::changes::Changes;
-use super::header::{Header, MAX_HEADER_BYTES};
 use super::part::Part;
 use super::rejection::Rejection;
-use super::{mime, transfer};
+use super::transfer::Encoding;
+use super::{mime, saved};
 
 /// As many bytes as fill a line of base64 (RFC 2045, 6.8).
 const BYTES_PER_LINE: usize = 57;
 
 /// A message, split into header and body just where [`convert`](super::convert) would split it.
 pub struct SplitMessage<'a> {
-    /// Each name with its value as written: folded, and with its line end.
-    pub fields: Vec<(&'a str, &'a [u8])>,
+    /// Each name with its value: folded, and with its line end.
+    pub fields: Vec<(&'a str, Vec<u8>)>,
     pub body: &'a [u8],
 }
 
+/// For a message that has been through [`prepared`].
 pub fn split_message(data: &[u8]) -> Result<SplitMessage<'_>, Rejection> {
-    let mut room = MAX_HEADER_BYTES;
-    let (header, body) = Header::split(mime::without_file_marks(data)?, &mut room)?;
-    header.check_hides_bcc(body)?;
-    let fields = header.fields.iter().map(|field| (field.name, field.value)).collect();
+    let (header, body) = mime::top(data)?;
+    let fields = header.fields.iter().map(|field| (field.name, field.folded_value())).collect();
     Ok(SplitMessage { fields, body })
 }
 
-/// The message with base64 in place of each file that was put in as raw bytes, which a change of
-/// line ends would damage. A message that cannot be parsed is left for the relay to refuse.
-pub fn with_raw_files_encoded(data: &[u8]) -> Cow<'_, [u8]> {
-    let root = mime::top(data).and_then(|_| mime::parse(data, &mut Changes::default()));
-    let Ok(root) = root else { return data.into() };
-    let mut files = Vec::new();
-    find_raw_files(&root, &mut files);
-    with_parts_encoded(data, &files)
+/// The message as it was before it was saved, with base64 in place of each file that was put in as raw
+/// bytes, which a change of line ends would damage. One that cannot be parsed is left for the relay to refuse.
+pub fn prepared(data: &[u8]) -> Result<Vec<u8>, Rejection> {
+    let (changes, store) = (&mut Changes::default(), mime::Store::new());
+    let data = saved::restored(data, changes)?;
+    let (root, mut files) = (mime::parse(&data, &store, changes), Vec::new());
+    root.iter().for_each(|root| find_raw_files(root, &mut files));
+    Ok(with_parts_encoded(&data, &files).into_owned())
 }
 
 fn find_raw_files<'p, 'a>(part: &'p Part<'a>, files: &mut Vec<&'p Part<'a>>) {
-    part.children.iter().for_each(|child| find_raw_files(child, files));
+    part.children
+        .iter()
+        .filter(|_| !part.is_rewritten)
+        .for_each(|child| find_raw_files(child, files));
     files.extend(is_raw_file(part).then_some(part));
 }
 
 /// Its bytes are not lines of text, and no transfer encoding guards them.
 pub(super) fn is_raw_file(part: &Part) -> bool {
     let is_lines = ["text/", "message/"].iter().any(|kind| part.media_type().starts_with(kind));
-    let encoding = &part.transfer_encoding;
-    let is_raw = encoding == "binary" || transfer::changes_nothing(encoding) && !is_lines;
+    let is_raw = part.encoding == Encoding::Binary || part.encoding == Encoding::None && !is_lines;
     is_raw && !part.is_multipart() && !part.body.is_empty()
 }
 

@@ -3,7 +3,8 @@
 //!
 //! [`convert`] takes these steps, each in the file of that name:
 //!
-//! 1. `mime` divides the message into a tree of parts.
+//! 1. `saved` undoes what a file does to a message. `screen` checks the limits, and `mime` has mail-parser
+//!    divide it into a tree of parts.
 //! 2. `recipients` reads the envelope. `versions` applies the rules to each recipient, and with
 //!    `sender` and `forwarded_headers` reads the top header.
 //! 3. `layout` decides which parts are bodies and which are files.
@@ -34,6 +35,8 @@ mod recipients;
 mod rejection;
 mod rfc2047;
 mod rules;
+mod saved;
+mod screen;
 mod sender;
 mod size;
 mod text;
@@ -44,12 +47,13 @@ mod versions;
 
 pub use self::address::is_address;
 use self::changes::Changes;
+pub use self::charset::Charset;
 pub use self::content::{Address, Attachment, Content, MAX_REQUEST_BYTES, Tag};
 pub use self::digest::Identity;
 pub use self::forwarded_headers::{MAX_HEADERS, MAX_VALUE_CHARS, is_converted};
 use self::header::Header;
 use self::layout::Layout;
-pub use self::local::{SplitMessage, split_message, with_raw_files_encoded};
+pub use self::local::{SplitMessage, prepared, split_message};
 pub use self::original::{
     Original, decoded_headers, envelope_sender, names_unchecked_senders, with_sender,
 };
@@ -100,15 +104,16 @@ pub struct Converted {
 
 pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Converted, Rejection> {
     let mut changes = Changes::default();
+    let (data, store) = (&saved::restored(data, &mut changes)?, mime::Store::new());
     let (header, body) = mime::top(data)?;
     let header = &header;
     // An SMTP host may be given a message whose parts cannot be read.
-    let root = mime::parse(data, &mut changes);
+    let root = mime::parse(data, &store, &mut changes);
     if header.all("Received").count() > MAX_RECEIVED {
         let reason = format!("a mail loop: the message has over {MAX_RECEIVED} Received headers");
         return Err(Rejection { code: 554, status: "5.4.6", reason });
     }
-    let label = root.as_ref().ok().and_then(|root| root.first_leaf().content_type.token("charset"));
+    let label = root.as_ref().ok().and_then(|root| root.first_leaf().content_type.charset());
     let unlabelled = Unlabelled::new(label, rules.charset);
 
     let recipients = recipients::sort(envelope, header, unlabelled, rules.mail, &mut changes)?;
@@ -127,7 +132,7 @@ pub fn convert(envelope: &Envelope, data: &[u8], rules: &Rules) -> Result<Conver
         Ok::<_, Rejection>(Draft::new(envelope, &message, root.as_ref(), plan, changes))
     };
     let mut chosen = draft(false)?;
-    let is_unconvertible = root.is_ok() && chosen.body.as_ref().is_err_and(|it| !it.is_of_damage());
+    let is_unconvertible = root.is_ok() && chosen.body.is_err();
     if is_unconvertible && rules.set.iter().any(|rule| rule.when.unconvertible.is_some()) {
         chosen = draft(true)?;
     }
@@ -198,7 +203,8 @@ impl Draft {
 
 /// The envelope that a message implies, as `sendmail -t` reads it: From, and To, Cc and Bcc.
 pub fn implied_envelope(data: &[u8]) -> Result<Envelope, Rejection> {
-    let (header, _) = mime::top(data)?;
+    let data = saved::restored(data, &mut Changes::default())?;
+    let (header, _) = mime::top(&data)?;
     let named = |field| address::mailboxes(&header, field, Unlabelled::default());
     let recipients = ["To", "Cc", "Bcc"].into_iter().flat_map(named);
     let from = named("From").into_iter().next().map(|from| from.email).unwrap_or_default();
@@ -207,8 +213,9 @@ pub fn implied_envelope(data: &[u8]) -> Result<Envelope, Rejection> {
 
 /// The From, the subject and the Message-ID of a message that is refused, as far as they can be read.
 pub fn heading(data: &[u8]) -> (String, String, Option<String>) {
-    let header = mime::top(data).map(|(header, _)| header).unwrap_or_default();
     let (unlabelled, changes) = (Unlabelled::default(), &mut Changes::default());
+    let data = saved::restored(data, changes).unwrap_or_default();
+    let header = mime::top(&data).map(|(header, _)| header).unwrap_or_default();
     let from = sender::author(&header, unlabelled, changes).map(|author| author.email);
     (from.unwrap_or_default(), subject(&header, unlabelled, changes), message_id(&header))
 }

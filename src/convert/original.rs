@@ -16,6 +16,7 @@ use super::part::Part;
 use super::rejection::Rejection;
 use super::sender::{self, Choice, Claims};
 use super::text::with_crlf;
+use super::transfer::Encoding;
 use super::unlabelled::Unlabelled;
 use super::{address, local, mime};
 use crate::mail::{Mailbox, Priority, Recipient, Route};
@@ -88,7 +89,7 @@ fn has_unchecked_senders(header: &Header, rules: &RuleSet) -> bool {
 
 /// The same for a kept [`Original`].
 pub fn names_unchecked_senders(message: &[u8], rules: &RuleSet) -> bool {
-    Header::split_as_written(message).is_ok_and(|(header, _)| has_unchecked_senders(&header, rules))
+    has_unchecked_senders(&Header::split_as_written(message).0, rules)
 }
 
 fn mailboxes(header: &Header, field: &str) -> Vec<Mailbox> {
@@ -124,7 +125,7 @@ fn find_endangered_files<'p, 'a>(
     is_signed: bool,
     files: &mut Vec<&'p Part<'a>>,
 ) -> Result<(), Rejection> {
-    for (index, child) in part.children.iter().enumerate() {
+    for (index, child) in part.children.iter().enumerate().filter(|_| !part.is_rewritten) {
         let is_covered = index == 0 && part.media_type() == "multipart/signed";
         find_endangered_files(child, is_signed || is_covered, files)?;
     }
@@ -133,7 +134,7 @@ fn find_endangered_files<'p, 'a>(
     }
     let is_binary = part.body.contains(&0)
         || !part.media_type().starts_with("text/")
-            && (part.transfer_encoding == "binary" || str::from_utf8(part.body).is_err());
+            && (part.encoding == Encoding::Binary || str::from_utf8(part.body).is_err());
     // In a message that ends all its lines so, the LFs of a readable part are line ends too.
     let differs = part.header.fields.first().is_some_and(|field| field.value.ends_with(b"\r\n"));
     match is_signed {
@@ -158,8 +159,10 @@ pub fn edited(
     unlabelled: Unlabelled,
     changes: &mut Changes,
 ) -> Vec<u8> {
-    let split = mime::without_file_marks(message).and_then(Header::split_as_written);
-    let (header, body) = split.unwrap_or((Header::default(), message));
+    let (header, body) = match Header::split_as_written(message) {
+        written if written.0.ends_in_empty_line => written,
+        _ => Header::split(message),
+    };
     let blind = blind_addresses(edits.recipients);
     let signatures = header.all("DKIM-Signature").collect::<Vec<_>>().concat().to_ascii_lowercase();
     let why_left_out = |HeaderField { name, value, .. }: &HeaderField| {
@@ -184,7 +187,7 @@ pub fn edited(
         if let Some(why) = why_left_out(field) {
             changes.note_for_all(format!("the header {} {why}", quoted(field.name)));
         } else if edits.sender.is_none() || !is_listed(field.name, "from") {
-            out.extend_from_slice(&[field.label, field.value].concat());
+            out.extend_from_slice(&[field.label, &field.folded_value()].concat());
             end_line(&mut out);
         }
     }

@@ -1,12 +1,20 @@
 //! Content-Type and Content-Disposition: a value and its parameters (RFC 2045, RFC 2231).
 //!
-//! Parameters stay bytes until their sections are joined, since a cut may fall inside a character.
+//! mail-parser finds the parameters. They stay bytes until their sections are joined, since a cut may
+//! fall inside a character.
 
-use percent_encoding::percent_decode;
+use mail_parser::parsers::MessageStream;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_decode_str, percent_encode};
 
+use super::charset::Charset;
 use super::header::unfold;
 use super::unlabelled::Unlabelled;
-use super::{charset, line, rfc2047};
+use super::{line, rfc2047};
+
+/// Kept from mail-parser, like all that is not ASCII: it would decode by its own table of charsets, take
+/// the `(1)` of a scanner's file name for a comment, and drop the backslashes of a Windows path.
+const HIDDEN: &AsciiSet =
+    &CONTROLS.remove(b'\t').add(b'%').add(b'*').add(b'?').add(b'(').add(b')').add(b'\\');
 
 #[derive(Default)]
 pub struct Parameterised {
@@ -21,35 +29,33 @@ impl Parameterised {
         let mut field = unfold(raw);
         // Python's old API encodes the whole field if a file name in it is not ASCII.
         if field.starts_with(b"=?") {
-            field = rfc2047::decode(&String::from_utf8_lossy(&field)).into_bytes().into();
+            field = rfc2047::decode(&field, Unlabelled::default()).into_bytes().into();
         }
-        let mut rest = &field[..];
         // Hand-written fields have a comma or a colon for the semicolon, or no value at all.
-        let value = take_until(&mut rest, b"; \t(,:=");
-        if rest.starts_with(b"=") {
-            rest = &field;
+        let (value, rest) = field.split_at(
+            field.iter().position(|byte| b"; \t(,:=".contains(byte)).unwrap_or(field.len()),
+        );
+        let rest =
+            percent_encode(if rest.starts_with(b"=") { &field } else { rest }, HIDDEN).to_string();
+        let rest = format!("x;{}\n", rest.replace("%5C%5C", "%5c").replace("%5C\"", "%22"));
+        let parsed = MessageStream::new(rest.as_bytes()).parse_content_type();
+        let parameters = parsed
+            .as_content_type()
+            .and_then(|it| it.attributes())
+            .unwrap_or_default()
+            .iter()
+            .map(|it| {
+                // What comes before the last word of a name is a comment.
+                let name = percent_decode_str(&it.name).decode_utf8_lossy();
+                (
+                    name.rsplit([' ', '\t', ')', ',', ':']).next().unwrap_or_default().to_owned(),
+                    percent_decode_str(&it.value).collect(),
+                )
+            });
+        Self {
+            value: String::from_utf8_lossy(value).trim_matches('"').to_ascii_lowercase(),
+            parameters: parameters.collect(),
         }
-        let value = String::from_utf8_lossy(value).trim_matches('"').to_ascii_lowercase();
-        let mut parameters = Vec::new();
-        while !rest.is_empty() {
-            let name = take_until(&mut rest, b"=;").trim_ascii();
-            if rest.split_off_first() != Some(&b'=') {
-                continue;
-            }
-            // What comes before the last word is a comment.
-            let name = name.rsplit(|byte| b" \t),:".contains(byte)).next().unwrap_or(name);
-            rest = rest.trim_ascii_start();
-            let value = match rest.strip_prefix(b"\"") {
-                Some(inside) => {
-                    rest = inside;
-                    take_quoted(&mut rest)
-                }
-                // Scanners leave names with spaces unquoted.
-                None => take_until(&mut rest, b";").trim_ascii().to_vec(),
-            };
-            parameters.push((String::from_utf8_lossy(name).to_ascii_lowercase(), value));
-        }
-        Self { value, parameters }
     }
 
     /// A parameter's bytes, and the charset that RFC 2231 gives them.
@@ -98,6 +104,10 @@ impl Parameterised {
         Some(word.trim_matches('\'').to_owned()).filter(|word| is_token(word))
     }
 
+    pub fn charset(&self) -> Option<Charset> {
+        Charset::labelled(&self.token("charset")?)
+    }
+
     pub fn is(&self, name: &str, value: &str) -> bool {
         self.token(name).is_some_and(|token| token.eq_ignore_ascii_case(value))
     }
@@ -105,10 +115,8 @@ impl Parameterised {
     /// A parameter that is text. Outlook and PHPMailer put encoded words there.
     pub fn text(&self, name: &str, unlabelled: Unlabelled) -> Option<String> {
         let (bytes, label) = self.get(name)?;
-        let text = match charset::is_known(&label) {
-            true => charset::labelled(&label, &bytes).into_owned(),
-            false => rfc2047::decode(&unlabelled.header(&bytes)),
-        };
+        let text = Charset::labelled(&label)
+            .map_or_else(|| rfc2047::decode(&bytes, unlabelled), |it| it.decode(&bytes).into());
         Some(line::one_line(&text)).filter(|text| !text.is_empty())
     }
 }
@@ -117,22 +125,4 @@ impl Parameterised {
 pub fn is_token(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_graphic() && !br#"()<>@,;:\"/[]?="#.contains(&byte);
     (1..=127).contains(&text.len()) && text.bytes().all(allowed)
-}
-
-fn take_until<'a>(rest: &mut &'a [u8], stops: &[u8]) -> &'a [u8] {
-    let end = rest.iter().position(|byte| stops.contains(byte)).unwrap_or(rest.len());
-    rest.split_off(..end).unwrap_or_default()
-}
-
-fn take_quoted(rest: &mut &[u8]) -> Vec<u8> {
-    let mut value = Vec::new();
-    while let Some(&byte) = rest.split_off_first() {
-        match (byte, rest.first()) {
-            (b'"', _) => break,
-            // Any other backslash is part of a Windows path.
-            (b'\\', Some(b'"' | b'\\')) => value.extend(rest.split_off_first()),
-            _ => value.push(byte),
-        }
-    }
-    value
 }

@@ -20,7 +20,7 @@ pub fn resolve_recipient(address: &str, mail: &MailRules) -> Result<Vec<String>,
     let mut resolved = Vec::new();
     let (mut expanded, mut seen) = (HashSet::new(), HashSet::new());
     // Each address with the alias that listed it.
-    let mut pending: Vec<(String, Option<&str>)> = vec![(address.trim().to_owned(), None)];
+    let mut pending: Vec<(String, Option<&str>)> = vec![(address::without_remarks(address), None)];
     while let Some((next, listed_by)) = pending.pop() {
         // An alias that lists itself means its own mailbox, as in aliases(5).
         if let Some((name, targets)) = alias(&next, mail).filter(|(n, _)| Some(*n) != listed_by) {

@@ -10,16 +10,9 @@ pub struct Rejection {
     pub reason: String,
 }
 
-const MALFORMED: &str = "5.6.0";
-
 impl Rejection {
-    /// Whether the message is at fault, and not only past what Bird can carry.
-    pub(super) fn is_of_damage(&self) -> bool {
-        self.status == MALFORMED
-    }
-
     pub(super) fn malformed(reason: impl Into<String>) -> Self {
-        Self { code: 554, status: MALFORMED, reason: reason.into() }
+        Self { code: 554, status: "5.6.0", reason: reason.into() }
     }
 
     /// For sound mail of a kind that Bird cannot carry.

@@ -39,7 +39,7 @@ pub struct MailRules {
 pub struct Rules<'a> {
     pub mail: &'a MailRules,
     /// The charset of text that names none.
-    pub charset: Option<&'static encoding_rs::Encoding>,
+    pub charset: Option<super::Charset>,
     /// The rules for its user, listener and client, with those that other keys are short for.
     pub set: RuleSet,
     /// Those of all upstreams.

@@ -101,7 +101,8 @@ pub fn mailboxes(
 
 /// A sender in the config: an address, or `Name <address>`.
 pub fn configured_sender(text: &str) -> Option<Mailbox> {
-    let [Mailbox { email, name }] = address::parse(text).try_into().ok()?;
+    let [Mailbox { email, name }] =
+        address::parse(text.as_bytes(), Unlabelled::default()).try_into().ok()?;
     Some(Mailbox { email: address::usable(&email)?, name })
 }
 

@@ -1,11 +1,19 @@
 //! One text part as its reader sees it: decoded, with LF line ends and flowed lines joined.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::charset::Charset;
 use super::header::{lines, without_line_end};
 use super::part::Part;
 use super::rejection::Rejection;
+use super::size;
 use super::unlabelled::Unlabelled;
-use super::{charset, size};
 
+/// Word puts a long list of namespaces before the charset.
+const HEAD_BYTES: usize = 4096;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 pub struct Text {
@@ -21,10 +29,10 @@ pub struct Text {
 
 impl Text {
     pub fn read(part: &Part, bytes: &[u8], unlabelled: Unlabelled) -> Result<Self, Rejection> {
-        let label = part.content_type.token("charset").filter(|label| charset::is_known(label));
-        let decoded = match &label {
-            Some(label) => charset::labelled(label, bytes),
-            None => unlabelled.body(bytes),
+        let (label, is_html) = (part.content_type.charset(), part.media_type() == "text/html");
+        let decoded = match label {
+            Some(charset) => charset.decode(bytes),
+            None => unlabelled.body(bytes, is_html.then(|| own_charset(bytes)).flatten()),
         };
         size::check_decoded(decoded.len())?;
         let is_changed = decoded.as_bytes() != bytes.strip_prefix(BOM).unwrap_or(bytes);
@@ -33,7 +41,7 @@ impl Text {
             .expect("normalising moves only ASCII and whole characters");
         let undecoded =
             (is_damaged || is_changed && label.is_none()).then(|| normalised(part, bytes));
-        let (is_html, is_blank) = (part.media_type() == "text/html", shown.trim_start().is_empty());
+        let is_blank = shown.trim_start().is_empty();
         Ok(Self { is_html, shown, is_damaged, is_blank, undecoded })
     }
 
@@ -45,6 +53,21 @@ impl Text {
     pub fn is_blank(&self) -> bool {
         self.is_blank
     }
+}
+
+/// Where an HTML's `<meta>` names its charset.
+pub fn meta_charset(html: &str) -> Option<Range<usize>> {
+    static META: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?is)<!--.*?-->|<meta\s[^<>]*?charset\s*=\s*["']?([\w.:-]+)"#)
+            .expect("a constant pattern")
+    });
+    META.captures_iter(&html[..html.floor_char_boundary(HEAD_BYTES)])
+        .find_map(|it| Some(it.get(1)?.range()))
+}
+
+fn own_charset(html: &[u8]) -> Option<Charset> {
+    let head = String::from_utf8_lossy(&html[..html.len().min(HEAD_BYTES)]);
+    Charset::labelled(&head[meta_charset(&head)?]).filter(Charset::can_hold_ascii)
 }
 
 fn normalised(part: &Part, text: &[u8]) -> Vec<u8> {

@@ -7,9 +7,10 @@ use super::line;
 /// RFC 5321, 4.5.3.1.3. Its 64 for the local part is not applied: SRS and VERP exceed it.
 const MAX_ADDRESS_BYTES: usize = 254;
 
-/// Whether this is a bare address at a domain on the internet.
+/// Whether this is a bare address at a domain on the internet, and needs no mending.
 pub fn is_address(text: &str) -> bool {
-    text.trim() == text && usable(text).is_some()
+    let local = split(text).0;
+    text.trim() == text && usable(text).is_some() && (is_dot_atom(local) || local.starts_with('"'))
 }
 
 /// The local part, and the domain if there is one.
@@ -27,6 +28,24 @@ pub fn usable(address: &str) -> Option<String> {
     (address.len() <= MAX_ADDRESS_BYTES).then_some(address)
 }
 
+/// Without the comments, and the separator after it, that programs copy from a header into the envelope.
+pub fn without_remarks(address: &str) -> String {
+    let (mut kept, mut depth, mut is_quoted, mut is_escaped) = (String::new(), 0, false, false);
+    for c in address.chars() {
+        let is_special = !std::mem::replace(&mut is_escaped, false);
+        is_escaped = is_special && c == '\\';
+        is_quoted ^= is_special && c == '"' && depth == 0;
+        match c {
+            '(' if is_special && !is_quoted => depth += 1,
+            ')' if is_special && depth > 0 => depth -= 1,
+            _ => kept.extend((depth == 0).then_some(c)),
+        }
+    }
+    // An address in a comment would be dropped unnoticed, and an open comment may hide anything.
+    let is_safe = depth == 0 && kept.matches('@').count() == address.matches('@').count();
+    if is_safe { kept.trim_end_matches([';', ',', ' ']).trim().into() } else { address.into() }
+}
+
 /// Equal for two spellings of one address, usable or not.
 pub fn key(address: &str) -> String {
     usable(address).as_deref().unwrap_or(address.trim()).to_lowercase()
@@ -35,6 +54,10 @@ pub fn key(address: &str) -> String {
 pub fn local_part(local: &str) -> Option<Cow<'_, str>> {
     if is_dot_atom(local) {
         return Some(local.into());
+    }
+    // Japanese mobile carriers gave out addresses with dots at the end or in pairs, which need quotes.
+    if is_dot_atom(&local.replace('.', "")) {
+        return Some(format!("\"{local}\"").into());
     }
     let mut inside = local.strip_prefix('"')?.strip_suffix('"')?.chars();
     let mut plain = String::new();
@@ -75,7 +98,7 @@ pub fn public_domain(domain: &str) -> Option<Cow<'_, str>> {
         (1..=63).contains(&label.len())
             && !label.starts_with('-')
             && !label.ends_with('-')
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     let is_number = domain.rsplit('.').next()?.bytes().all(|byte| byte.is_ascii_digit());
     (domain.split('.').all(is_label) && !is_number && !is_host_name(&domain)).then_some(domain)

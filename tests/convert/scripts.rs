@@ -157,7 +157,7 @@ fn an_unknown_charset_is_noted() {
 }
 
 #[test]
-fn a_meta_charset_is_made_true_and_never_read() {
+fn a_meta_charset_is_made_true() {
     let word = "<META http-equiv=Content-Type content=\"text/html; charset=LABEL\">";
     for (page, bytes, text, label) in [
         (word, &b"K\xf6ln"[..], "Köln", "utf-8"),

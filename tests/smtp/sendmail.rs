@@ -297,13 +297,22 @@ fn a_file_of_raw_bytes_arrives_as_it_does_over_smtp() {
 }
 
 #[test]
-fn a_header_that_would_show_bcc_or_swallow_the_body_is_refused() {
-    let (_api, relay) = start(LOCAL_NAMES);
-    for (input, cause) in [
-        ("\nSubject: a\nBcc: blind@example.org\n\nHi\n", "a Bcc line would be shown"),
-        ("Subject: a\nb\nBcc: blind@example.org\n\nHi\n", "neither a field nor indented"),
-        ("Subject: a\r\rHi\r", "bare CR"),
-    ] {
-        expect_status(sendmail(&relay, &["root"], input), 65, cause);
+fn a_broken_header_is_mended_unless_its_bcc_would_be_shown() {
+    let (api, relay) = start(LOCAL_NAMES);
+    let exposed = "\nSubject: a\nBcc: blind@example.org\n\nHi\n";
+    expect_status(sendmail(&relay, &["root"], exposed), 65, "a Bcc line would be shown");
+    for (input, subject) in
+        [("Subject: a\nb\nBcc: blind@example.org\n\nHi\n", "a b"), ("Subject: c\r\rHi\r", "c")]
+    {
+        sendmail(&relay, &["root"], input).success();
+        let sent = api.wait_for_subject(subject);
+        assert!(sent.text() == "Hi\n" && !sent.request.to_string().contains("blind"), "{sent:?}");
     }
+}
+
+#[test]
+fn a_lone_cr_in_the_last_field_adds_no_recipient() {
+    let (api, relay) = start(LOCAL_NAMES);
+    sendmail(&relay, &["-t"], "To: al@example.org\nSubject: a\rBcc: eve\n\nHi\n").success();
+    assert_eq!(api.wait_for(1)[0].recipients(), ["al@example.org"]);
 }

@@ -19,18 +19,14 @@ pub struct Message {
 impl Message {
     pub fn read(input: impl BufRead, dot_ends: bool) -> Result<Self, Failure> {
         let input = read_input(input, dot_ends)?;
-        let data = convert::with_raw_files_encoded(&input);
+        let unfit = |refusal: convert::Rejection| ExitStatus::DataError.because(refusal.reason);
+        let data = convert::prepared(&input).map_err(unfit)?;
         // Of equal length, so the body can be taken from the original.
         let masked = without_inner_crs(&data);
-        let SplitMessage { fields, body } = convert::split_message(&masked)
-            .map_err(|refusal| ExitStatus::DataError.because(refusal.reason))?;
-        Ok(Self {
-            fields: fields
-                .iter()
-                .map(|(name, value)| (name.to_string(), with_crlf(value)))
-                .collect(),
-            body: with_crlf(&data[data.len() - body.len()..]),
-        })
+        let SplitMessage { fields, body } = convert::split_message(&masked).map_err(unfit)?;
+        let fields =
+            fields.iter().map(|(name, value)| (name.to_string(), with_crlf(value))).collect();
+        Ok(Self { fields, body: with_crlf(&data[data.len() - body.len()..]) })
     }
 
     fn values(&self, names: &[&str]) -> impl Iterator<Item = &[u8]> {
