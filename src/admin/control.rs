@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing::info;
 
 use super::brakes;
@@ -59,6 +59,8 @@ pub enum ControlRequest {
     Trace(TraceRequest),
     /// An address, and the rows of the history that are still to be searched for it.
     Forget(String, Option<Range<i64>>),
+    /// Answered with the status that follows.
+    Reload,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +80,8 @@ pub struct ControlService {
     /// Absent if the relay is stopped.
     pub started: Option<Moment>,
     pub reloads: Mutex<Reloads>,
+    /// Set once the relay is ready.
+    pub reloader: OnceLock<mpsc::UnboundedSender<oneshot::Sender<()>>>,
     pub cluster: OnceLock<Arc<Cluster>>,
     pub runaways: Arc<Mutex<Runaways>>,
     pub counts: Arc<Mutex<Counts>>,
@@ -109,6 +113,7 @@ impl ControlService {
             purpose,
             started,
             reloads: Mutex::default(),
+            reloader: OnceLock::new(),
             cluster: OnceLock::new(),
             runaways: Arc::default(),
         })
@@ -179,6 +184,15 @@ impl ControlService {
                 json(queue::change(engine, action, &filter, cursor)?)
             }
             ControlRequest::Export(id, part) => json(queue::export(engine, id, part)?),
+            ControlRequest::Reload => {
+                let (asker, done) = oneshot::channel();
+                // If nobody takes it, dropping it ends the wait.
+                drop(self.reloader.get().map(move |reloader| reloader.send(asker)));
+                done.blocking_recv()
+                    .ok()
+                    .context("the relay is starting or stopping; nothing was reloaded")?;
+                json(self.status()?)
+            }
             ControlRequest::Flush => self.steer(Steering::Flush, None),
             ControlRequest::Pause => self.steer(Steering::Pause, None),
             ControlRequest::Resume => self.steer(Steering::Resume, None),

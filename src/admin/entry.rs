@@ -39,6 +39,24 @@ pub enum State {
     Discarded,
 }
 
+impl From<State> for Status {
+    fn from(state: State) -> Self {
+        match state {
+            State::Waiting => Self::Waiting,
+            State::Held => Self::Held,
+            State::Sending => Self::Sending,
+            State::Ambiguous => Self::Ambiguous,
+            State::Failed => Self::Failed,
+            State::Parked => Self::Parked,
+            State::Quarantined => Self::Quarantined,
+            State::Sent => Self::Sent,
+            State::Deleted => Self::Deleted,
+            State::Withdrawn => Self::Withdrawn,
+            State::Discarded => Self::Discarded,
+        }
+    }
+}
+
 impl State {
     pub fn of(request: &Request) -> Self {
         match Listed::of(request) {
@@ -82,6 +100,9 @@ pub struct Entry {
     pub last_attempt: Option<Timestamp>,
     pub maybe_sent: bool,
     pub cause: Option<String>,
+    /// Of a failure, as RFC 3463 has them.
+    #[serde(default)]
+    pub status_code: Option<String>,
     pub error: Option<String>,
     /// When it failed, or left the queue.
     pub ended: Option<Timestamp>,
@@ -153,6 +174,7 @@ impl Entry {
             last_attempt: request.last_attempt.map(timestamp),
             maybe_sent: maybe_sent(request),
             cause: cause.map(Into::into),
+            status_code: request.failure().and_then(|it| it.cause.status_code()).map(Into::into),
             error: request.error.clone().or(manifest.err().map(Unreadable::to_string)),
             ended: request.failure().map(|failure| timestamp(failure.at.wall)),
             priority: Some(request.flow.priority()),

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::format::span;
 use super::status::Status;
+use super::when::{Dates, local};
 use crate::clock::timestamp;
 use crate::config::Config;
 use crate::delivery::Standing;
 use crate::history::{Health, Loss};
+use crate::mail::line::quoted;
 
 /// How long the loss of a history needs attention.
 const LOSS_IS_NEWS: SignedDuration = SignedDuration::from_hours(24);
@@ -95,6 +97,35 @@ impl Delivery {
 }
 
 impl Status {
+    /// Says how far back a search has looked in vain.
+    pub fn nothing_traced(&self, query: &str, Dates { since, until }: Dates) -> String {
+        let history = &self.history;
+        let since = since
+            .map(|it| it.start)
+            .filter(|since| history.oldest.is_some_and(|oldest| *since > oldest));
+        let until = until.map(|it| format!(" until {}", local(it.end))).unwrap_or_default();
+        let mut said = format!("Nothing matches {}", quoted(query));
+        said += &match (since, history.oldest) {
+            (Some(since), Some(oldest)) => format!(
+                " since {}{until}. The history goes back to {}.",
+                local(since),
+                local(oldest)
+            ),
+            (_, Some(oldest)) => format!(
+                " since {}{until}, which is as far back as the history goes.",
+                local(oldest)
+            ),
+            (_, None) => format!(": the history is empty. It keeps {}.", history.limits()),
+        };
+        if let Some(loss) = history.recent_loss() {
+            said += &format!(" An earlier one was lost: {}.", loss.why);
+        }
+        if self.clustered {
+            said += " This relay knows only its own mail, so ask the others of its cluster too.";
+        }
+        said
+    }
+
     /// What is not known of sent mail. None of it needs attention.
     pub fn delivery_notes(&self) -> Vec<String> {
         let note = |account: &Standing| {

@@ -1,4 +1,4 @@
-//! The HTTP port: the page, the metrics and the probes. Nothing here changes anything.
+//! The HTTP port: the page, the metrics and the probes. Nothing here changes the queue or the configuration.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio_io_timeout::TimeoutWriter;
 use tracing::warn;
 
 use super::access::{Denial, check_host, check_token};
@@ -23,18 +24,20 @@ use super::control::ACCEPT_PAUSE;
 use super::http_state::{HttpState, Phase};
 use super::{metrics, page};
 use crate::process::descriptors;
+use crate::sandbox::Sandbox;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9025);
-/// These two keep a slow client from holding one of this port's few connections for long.
+/// These two keep a slow client from holding one of this port's few connections for long. A download
+/// may take any time, as long as it moves.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// On every reply that does not set its own.
 const SECURITY_HEADERS: [(HeaderName, &str); 5] = [
     (
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-src 'self'; \
-         frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+         frame-ancestors 'none'; base-uri 'none'; form-action 'self'; script-src 'self'; connect-src 'self'",
     ),
     (header::CACHE_CONTROL, "no-store"),
     (header::REFERRER_POLICY, "no-referrer"),
@@ -61,11 +64,12 @@ pub async fn bind(address: Option<SocketAddr>, inbox: bool) -> anyhow::Result<Op
 
 pub async fn serve(socket: TcpListener, http: Arc<HttpState>) {
     let routes = page::routes()
+        .merge(http.sandbox.as_ref().map(Sandbox::inbox_routes).unwrap_or_default())
         .route_layer(from_fn_with_state(http.clone(), guard_page))
         .route("/metrics", get(scrape))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
-        .fallback((StatusCode::NOT_FOUND, "Here are /, /metrics, /healthz and /readyz.\n"))
+        .fallback((StatusCode::NOT_FOUND, "Here are /, /search, /metrics, /healthz and /readyz.\n"))
         .layer(map_response(add_security_headers))
         .with_state(http);
     let connections = Arc::new(Semaphore::new(descriptors::http_connections()));
@@ -74,14 +78,19 @@ pub async fn serve(socket: TcpListener, http: Arc<HttpState>) {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(STALL_TIMEOUT));
         let connection = http1::Builder::new()
             .keep_alive(false)
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(64 << 10)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+            .serve_connection(
+                TokioIo::new(Box::pin(stream)),
+                TowerToHyperService::new(routes.clone()),
+            );
         tokio::spawn(async move {
-            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            let _ = connection.await;
             drop(permit);
         });
     }

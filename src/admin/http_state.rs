@@ -8,7 +8,9 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 
 use super::control::ControlService;
+use super::status::Status;
 use super::trend::Trend;
+use crate::engine::Halted;
 use crate::process::Counters;
 use crate::sandbox::Sandbox;
 
@@ -29,6 +31,15 @@ pub struct HttpState {
 }
 
 impl HttpState {
+    /// Its commands name this relay's configuration, so that they can be pasted into any shell here.
+    pub fn status(&self) -> Result<Status, Halted> {
+        let file = self.control.engine.config.load().source.clone();
+        Ok(Status {
+            config_file: file.and_then(|it| std::path::absolute(it).ok()),
+            ..self.control.status()?
+        })
+    }
+
     /// Answers off the async threads, since `work` may wait for the lock or the disk. Its error is
     /// a 503.
     pub async fn answer<T: IntoResponse + Send + 'static>(

@@ -21,6 +21,7 @@ pub mod status;
 pub mod trace;
 mod trend;
 pub mod upstreams;
+pub mod when;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::cluster::Cluster;
 use crate::delivery::Follower;
@@ -96,6 +98,13 @@ impl Admin {
     /// Where kept mail is to be counted, so that the status can warn of a runaway sender.
     pub fn runaways(&self) -> Arc<Mutex<Runaways>> {
         self.control.runaways.clone()
+    }
+
+    /// Each is a `bird-relay reload`, which waits to be told that it is done.
+    pub fn reload_requests(&self) -> mpsc::UnboundedReceiver<oneshot::Sender<()>> {
+        let (sender, requests) = mpsc::unbounded_channel();
+        self.control.reloader.get_or_init(|| sender);
+        requests
     }
 
     /// The relay is taking mail.

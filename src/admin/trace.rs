@@ -12,6 +12,8 @@ use crate::clock::timestamp;
 use crate::history::{self, Found, History, Period, Record, Search};
 use crate::mail::Status;
 
+pub const MAX_QUERY_BYTES: usize = 2000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TraceRequest {
     /// As it was typed.
@@ -24,7 +26,7 @@ pub struct TraceRequest {
     pub rows: Option<Range<i64>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TracePage {
     /// Newest first.
     pub found: Vec<Traced>,
@@ -83,6 +85,45 @@ pub struct Forgotten {
     /// Of those: their mail is still in the queue.
     pub queued: u64,
     pub rest: Option<Range<i64>>,
+}
+
+impl Traced {
+    /// What is known of its message as a whole, each with its label.
+    pub fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let origin = [self.user.clone(), self.client.map(|client| client.to_string())];
+        let facts = [
+            ("Id", Some(self.id.clone().unwrap_or_else(|| "none; it was not kept".into()))),
+            ("Subject", Some(self.subject.clone())),
+            ("From", Some(self.from.clone())),
+            ("Written as", self.original_from.clone()),
+            (
+                "MAIL FROM",
+                self.mail_from.as_ref().filter(|it| **it != self.from).map(|it| format!("<{it}>")),
+            ),
+            ("Message-ID", self.message_id.clone()),
+            ("Client", Some(Vec::from_iter(origin.into_iter().flatten()).join(" at "))),
+            ("Rules", Some(self.rules.join(", "))),
+        ];
+        facts
+            .into_iter()
+            .filter_map(|(label, value)| Some((label, value.filter(|it| !it.is_empty())?)))
+    }
+
+    /// What there is to say of one of its steps. May be empty.
+    pub fn detail(&self, TracedStep { step, reason, repeats, .. }: &TracedStep) -> String {
+        let sent =
+            || Some(format!("through {}: {}", self.upstream.as_ref()?, self.upstream_id.as_ref()?));
+        let detail =
+            reason.clone().or_else(|| sent().filter(|_| step == "sent")).unwrap_or_default();
+        if *repeats > 0 { format!("{detail} ({} times)", repeats + 1) } else { detail }
+    }
+
+    /// Why it has its status, if no step says so.
+    pub fn untold_reason(&self) -> Option<&String> {
+        self.reason
+            .as_ref()
+            .filter(|reason| self.steps.iter().all(|step| step.reason.as_ref() != Some(reason)))
+    }
 }
 
 impl From<Record> for Traced {

@@ -43,8 +43,7 @@ impl ControlClient {
         let mut progress = super::output::Progress::new();
         loop {
             if let Some(stream) = target.connect()? {
-                stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-                return Ok(Self::Running(BufReader::new(stream)));
+                return Self::running(stream);
             }
             target.become_owner()?;
             let opening = || server::open(target.config.clone(), &target.path, target.purpose);
@@ -69,6 +68,11 @@ impl ControlClient {
             }
             std::thread::sleep(Duration::from_millis(100));
         }
+    }
+
+    pub fn running(stream: UnixStream) -> anyhow::Result<Self> {
+        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        Ok(Self::Running(BufReader::new(stream)))
     }
 
     /// Lets a stopped relay's command read from the Bird accounts whose keys it can find.

@@ -12,13 +12,13 @@ mod manual;
 mod output;
 mod permission;
 mod queue;
+mod reload;
 mod sandbox;
 mod sendmail;
 mod serve;
 mod status;
 mod target;
 mod trace;
-mod when;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -56,6 +56,8 @@ enum Command {
     Trace(trace::Args),
     /// Delete an address from the history
     Forget(forget::Args),
+    /// Have the running relay read its configuration, certificates and keys again
+    Reload(target::SpoolChoice),
     /// Check the configuration, certificates, spool and API key, sending no mail
     Check(check::Args),
     /// Run a local stand-in for Bird's API
@@ -99,6 +101,7 @@ pub fn main() -> ExitCode {
         Command::Queue(args) => queue::run(&global, args),
         Command::Trace(args) => trace::run(&global, args),
         Command::Forget(args) => forget::run(&global, args),
+        Command::Reload(spool) => reload::run(&global, spool),
         Command::Check(args) => check::run(&global, args),
         Command::Completions { shell } => manual::completions(Cli::command(), shell),
         Command::Man => manual::man(Cli::command()),

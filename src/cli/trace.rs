@@ -2,23 +2,17 @@
 
 use std::process::ExitCode;
 
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-
 use super::control_client::ControlClient;
 use super::global::Global;
 use super::output::{Exit, Out, Progress, remark};
 use super::target::SpoolChoice;
-use super::when::{self, When};
 use crate::admin::control::ControlRequest;
 use crate::admin::format::counted;
-use crate::admin::status::Status;
-use crate::admin::trace::{TracePage, TraceRequest, Traced, TracedStep};
-use crate::mail::line::quoted;
+use crate::admin::trace::{MAX_QUERY_BYTES, TracePage, TraceRequest, Traced};
+use crate::admin::when::{self, Dates, When, local};
 
 /// Recipients that are shown to a person who names no limit.
 const SHOWN: u64 = 100;
-const MAX_QUERY_BYTES: usize = 2000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,9 +45,8 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         query.len() <= MAX_QUERY_BYTES,
         "the query is longer than {MAX_QUERY_BYTES} bytes"
     );
-    let milliseconds = |time: Timestamp| time.as_millisecond().max(0).unsigned_abs();
-    let period = args.since.map_or(0, |it| milliseconds(it.start))
-        ..args.until.map_or(u64::MAX, |it| milliseconds(it.end));
+    let dates = Dates { since: args.since, until: args.until };
+    let period = dates.period();
     anyhow::ensure!(!period.is_empty(), "--since is later than --until");
     let mut client = ControlClient::open(global, &args.spool)?;
     if !args.offline {
@@ -99,7 +92,7 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         out.raw(if shown == 0 { "[]\n" } else { "\n]\n" })?;
     }
     if shown == 0 {
-        let said = nothing(&query, &args, &client.status(&ControlRequest::Status, global)?);
+        let said = client.status(&ControlRequest::Status, global)?.nothing_traced(&query, dates);
         if global.json { remark(said) } else { out.line(said)? }
     } else if has_more {
         notes.push(format!(
@@ -112,84 +105,24 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     out.end(if shown == 0 { Exit::NotFound } else { Exit::Done })
 }
 
-/// In this machine's time zone, which `--since` is read in too.
-fn local(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%a %F %T %Z").to_string()
-}
-
-fn nothing(query: &str, args: &Args, status: &Status) -> String {
-    let history = &status.history;
-    let since = args
-        .since
-        .map(|it| it.start)
-        .filter(|since| history.oldest.is_some_and(|oldest| *since > oldest));
-    let until = args.until.map(|it| format!(" until {}", local(it.end))).unwrap_or_default();
-    let mut said = format!("Nothing matches {}", quoted(query));
-    said += &match (since, history.oldest) {
-        (Some(since), Some(oldest)) => {
-            format!(" since {}{until}. The history goes back to {}.", local(since), local(oldest))
-        }
-        (_, Some(oldest)) => {
-            format!(" since {}{until}, which is as far back as the history goes.", local(oldest))
-        }
-        (_, None) => format!(": the history is empty. It keeps {}.", history.limits()),
-    };
-    if let Some(loss) = history.recent_loss() {
-        said += &format!(" An earlier one was lost: {}.", loss.why);
-    }
-    if status.clustered {
-        said += " This relay knows only its own mail, so ask the others of its cluster too.";
-    }
-    said
-}
-
 /// A message's facts stand once, above its recipients.
 fn print(out: &mut Out, traced: &Traced, previous: Option<&Traced>) -> anyhow::Result<()> {
     if previous.is_none_or(|it| {
         (&it.id, it.accepted, &it.from) != (&traced.id, traced.accepted, &traced.from)
     }) {
         out.raw(if previous.is_some() { "\n" } else { "" })?;
-        let origin = [traced.user.clone(), traced.client.map(|client| client.to_string())];
-        let facts = [
-            ("Id", Some(traced.id.clone().unwrap_or_else(|| "none; it was not kept".into()))),
-            ("Subject", Some(traced.subject.clone())),
-            ("From", Some(traced.from.clone())),
-            ("Written as", traced.original_from.clone()),
-            (
-                "MAIL FROM",
-                traced
-                    .mail_from
-                    .as_ref()
-                    .filter(|it| **it != traced.from)
-                    .map(|it| format!("<{it}>")),
-            ),
-            ("Message-ID", traced.message_id.clone()),
-            ("Client", Some(Vec::from_iter(origin.into_iter().flatten()).join(" at "))),
-            ("Rules", Some(traced.rules.join(", "))),
-        ];
-        for (label, value) in facts {
-            value
-                .filter(|value| !value.is_empty())
-                .map_or(Ok(()), |value| out.row(label, value))?;
-        }
+        traced.facts().try_for_each(|(label, value)| out.row(label, value))?;
     }
     let instead =
         traced.original_recipient.as_ref().map(|it| format!(" (for {it})")).unwrap_or_default();
     out.row("To", format_args!("{}{instead}: {}", traced.recipient, traced.status.name()))?;
-    for TracedStep { time, step, reason, repeats } in &traced.steps {
-        let sent = || {
-            Some(format!("through {}: {}", traced.upstream.as_ref()?, traced.upstream_id.as_ref()?))
-        };
-        let detail =
-            reason.clone().or_else(|| sent().filter(|_| step == "sent")).unwrap_or_default();
-        let again = if *repeats > 0 { format!(" ({} times)", repeats + 1) } else { String::new() };
-        out.line(format_args!("  {}  {step:11}  {detail}{again}", local(*time)))?;
+    for step in &traced.steps {
+        out.line(format_args!(
+            "  {}  {:11}  {}",
+            local(step.time),
+            step.step,
+            traced.detail(step)
+        ))?;
     }
-    let is_told =
-        |reason: &&String| traced.steps.iter().any(|step| step.reason.as_ref() == Some(reason));
-    traced
-        .reason
-        .iter()
-        .filter(|it| !is_told(it))
-        .try_for_each(|reason| out.line(format_args!("  {reason}")))
+    traced.untold_reason().map_or(Ok(()), |reason| out.line(format_args!("  {reason}")))
 }

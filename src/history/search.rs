@@ -90,8 +90,9 @@ impl Search {
         }
     }
 
-    /// A test for the texts of a row, in the order in which [`scan`] reads them.
-    fn test(&self) -> impl Fn([&str; 8]) -> bool {
+    /// A test for a row's recipient, original recipient, envelope sender, From, original From, subject,
+    /// Message-ID and upstream's id. Queue ids are not among those, so a search for one passes any row.
+    pub fn test(&self) -> impl Fn([&str; 8]) -> bool {
         let key = match self {
             Self::Address(name) | Self::Name(name) => address::key(name),
             Self::Words(words) if words.len() == 1 => address::key(&format!("@{}", words[0])),

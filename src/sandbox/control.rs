@@ -22,9 +22,18 @@ use super::problem::Problem;
 use super::settings::Settings;
 use super::state::Sandbox;
 
+impl Sandbox {
+    /// The routes that a test of an app's mail needs, for another server to offer too.
+    pub fn inbox_routes<S>(&self) -> Router<S> {
+        let routes = Router::new()
+            .route("/sandbox/messages", get(messages))
+            .route("/sandbox/reset", post(reset));
+        routes.route_layer(from_fn(refuse_web_pages)).with_state(self.clone())
+    }
+}
+
 pub fn routes() -> Router<Sandbox> {
     Router::new()
-        .route("/sandbox/messages", get(messages))
         .route("/sandbox/requests", get(requests))
         .route("/sandbox/counters", get(counters))
         .route("/sandbox/settings", get(settings).post(change_settings))
@@ -32,7 +41,6 @@ pub fn routes() -> Router<Sandbox> {
         .route("/sandbox/spend", post(spend))
         .route("/sandbox/outcomes", post(force_outcome))
         .route("/sandbox/keys", delete(forget_keys))
-        .route("/sandbox/reset", post(reset))
         .route_layer(from_fn(refuse_web_pages))
 }
 

@@ -51,6 +51,7 @@ impl Sandbox {
             .route("/v1/email/domains", get(workspace::domains))
             .route("/v1/workspace", get(workspace::workspace))
             .merge(control::routes())
+            .merge(self.inbox_routes())
             .fallback(async || Problem::of_status(404))
             .with_state(self);
         let service = routes.into_make_service_with_connect_info::<connection::Hangup>();

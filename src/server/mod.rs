@@ -1,4 +1,4 @@
-//! The running relay: wires the parts together, reloads on SIGHUP and shuts down on SIGTERM.
+//! The running relay: wires the parts together, reloads when asked, and shuts down on SIGTERM.
 
 mod destination;
 pub mod front;
@@ -34,6 +34,7 @@ use front::Front;
 use futures_util::FutureExt;
 use futures_util::future::join3;
 use intake::Intake;
+pub use sandboxed::SandboxQuota;
 use upstreams::{Accounts, Upstreams};
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -99,8 +100,8 @@ async fn open_when_free(
     }
 }
 
-/// Returns after SIGTERM or SIGINT, or with an error if the spool fails.
-pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
+/// Returns after SIGTERM or SIGINT, or with an error if the spool fails. `quota` is for a sandbox.
+pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> anyhow::Result<()> {
     // First, since until then SIGTERM and SIGINT kill the process.
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -119,7 +120,7 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
     }
     let (sandbox, stand_in) = match purpose {
         Purpose::Bird => None,
-        Purpose::Sandbox => Some(sandboxed::start().await?),
+        Purpose::Sandbox => Some(sandboxed::start(quota).await?),
     }
     .unzip();
     let Upstreams { all: upstreams, accounts, readers } =
@@ -169,33 +170,42 @@ pub async fn serve(config: Config, purpose: Purpose) -> anyhow::Result<()> {
         limiter: limiter.clone(),
         runaways: admin.runaways(),
     }));
+    let mut reloads = admin.reload_requests();
     admin.ready();
     info!("ready");
     if purpose == Purpose::Sandbox {
-        streams::STDOUT.print(sandboxed::welcome(front.addresses().first(), admin.http_address()));
+        streams::STDOUT.print(sandboxed::welcome(
+            quota,
+            front.addresses().first(),
+            admin.http_address(),
+        ));
     }
 
     loop {
-        tokio::select! {
-            _ = hang_up.recv() => match reload(&engine, &follower, &front, &path, stand_in.as_ref(), &accounts) {
-                Ok(()) => {
-                    limiter.keep_only(&engine.config.load().rule);
-                    let changes = changes_needing_restart(&config, &engine.config.load());
-                    admin.reloaded(changes.clone());
-                    changes.iter().for_each(|change| warn!(change, "this needs a restart"));
-                    info!("configuration reloaded");
-                }
-                Err(fault) => {
-                    let reason = format!("{fault:#}");
-                    admin.reload_failed(reason.clone());
-                    error!(reason, "reload failed; keeping the old configuration");
-                }
-            },
+        let asker = tokio::select! {
+            _ = hang_up.recv() => None,
+            asker = reloads.recv() => asker,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             fault = engine.halted() => return Err(fault.into()),
+        };
+        match reload(&engine, &follower, &front, &path, stand_in.as_ref(), &accounts) {
+            Ok(()) => {
+                limiter.keep_only(&engine.config.load().rule);
+                let changes = changes_needing_restart(&config, &engine.config.load());
+                admin.reloaded(changes.clone());
+                changes.iter().for_each(|change| warn!(change, "this needs a restart"));
+                info!("configuration reloaded");
+            }
+            Err(fault) => {
+                let reason = format!("{fault:#}");
+                admin.reload_failed(reason.clone());
+                error!(reason, "reload failed; keeping the old configuration");
+            }
         }
+        asker.map(|asker| asker.send(()));
     }
+    drop(reloads);
 
     info!("shutting down");
     admin.stopping();

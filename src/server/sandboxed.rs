@@ -14,22 +14,43 @@ use crate::upstream::bird::Account;
 use crate::upstream::smtp::{Host, Transaction};
 use crate::upstream::{Answer, Outcome};
 
-const QUOTA: u64 = 5;
-const WINDOW: u64 = 30;
+/// So many messages in so many seconds. By default it is small, so that a 452 is soon seen.
+#[derive(Clone, Copy)]
+pub struct SandboxQuota {
+    pub messages: u64,
+    pub seconds: u64,
+}
+
+impl Default for SandboxQuota {
+    fn default() -> Self {
+        Self { messages: 5, seconds: 30 }
+    }
+}
 
 /// A Bird for all accounts.
-pub async fn start() -> anyhow::Result<(Sandbox, Account)> {
+pub async fn start(quota: SandboxQuota) -> anyhow::Result<(Sandbox, Account)> {
     let socket = TcpListener::bind("127.0.0.1:0").await?;
     let base_url = format!("http://{}", socket.local_addr()?).parse()?;
-    let settings = Settings { quota: QUOTA, window: WINDOW, print: true, ..Settings::default() };
+    let settings = Settings {
+        quota: quota.messages,
+        window: quota.seconds,
+        print: true,
+        ..Settings::default()
+    };
+    settings.check().map_err(anyhow::Error::msg)?;
     let sandbox = Sandbox::new(settings);
     tokio::spawn(sandbox.clone().serve(socket));
     Ok((sandbox, Account { key: Secret("bk_us1_sandbox".into()), base_url }))
 }
 
-pub fn welcome(listener: Option<&SocketAddr>, page: Option<SocketAddr>) -> String {
+pub fn welcome(
+    quota: SandboxQuota,
+    listener: Option<&SocketAddr>,
+    page: Option<SocketAddr>,
+) -> String {
+    let SandboxQuota { messages, seconds } = quota;
     let mut text = format!(
-        "Sandbox: nothing leaves this machine. The quota is {QUOTA} messages in {WINDOW} seconds; \
+        "Sandbox: nothing leaves this machine. The quota is {messages} messages in {seconds} seconds; \
          send more to see a 452.\n"
     );
     if let Some(address) = listener {

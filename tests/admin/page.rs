@@ -96,3 +96,25 @@ fn the_inbox_shows_html_mail_that_can_run_nothing_and_fetch_nothing() {
     assert_has(&relay.get(&format!("{link}/request")).1, &["\"queue_id\""]);
     assert_eq!([relay.get(&format!("{link}/files/2")).0, relay.get("/inbox/em_0").0], [404, 404]);
 }
+
+#[test]
+fn a_download_may_take_over_a_minute() {
+    use std::io::Read;
+
+    let fast_clock = ["faketime", "-m", "-f", "+0 x10"];
+    let relay = Relay::configure("", NO_VERDICT).flag("--sandbox").wrapper(&fast_clock).start();
+    let mail = Mail::new("large")
+        .header("Content-Type", "application/pdf")
+        .header("Content-Transfer-Encoding", "base64");
+    submit(&relay, mail.body(&format!("{}\r\n", "A".repeat(76)).repeat(240_000)));
+    let id = eventually("the mail in the inbox", || {
+        Some(relay.get("/inbox").1.split_once("/inbox/")?.1.split_once('"')?.0.to_owned())
+    });
+    let mut download = http().get(relay.url(&format!("/inbox/{id}/files/0"))).send().unwrap();
+    // For 70 of the relay's seconds too slowly to finish, and then the rest.
+    for _ in 0..70 {
+        download.read_exact(&mut [0; 60_000]).unwrap();
+        std::thread::sleep(crate::support::ms(100));
+    }
+    assert_eq!(download.read_to_end(&mut Vec::new()).unwrap(), 240_000 * 57 - 70 * 60_000);
+}

@@ -100,7 +100,10 @@ fn peers_and_the_loss_of_redis_show_in_status_page_and_metrics() {
     ask(&west, "queue pause");
     (0..3).for_each(|_| drop(submit(&west, Mail::new("waits"))));
     for (path, pieces) in [
-        ("/", ["2 relays on one quota", "&lt;west&gt;</bdi></td><td>3</td>"]),
+        (
+            "/",
+            ["2 relays on one quota", "&lt;west&gt;</bdi></td><td data-label=\"Backlog\">3</td>"],
+        ),
         ("/metrics", ["cluster_redis_up 1\n", "cluster_backlog_requests 3\n"]),
     ] {
         eventually(path, || pieces.iter().all(|piece| east.get(path).1.contains(piece)));

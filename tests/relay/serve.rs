@@ -24,6 +24,31 @@ fn the_sandbox_mode_needs_no_key_prints_a_line_to_try_and_shows_the_mail() {
 }
 
 #[test]
+fn the_sandbox_mode_takes_a_quota_and_serves_its_messages_and_a_reset() {
+    let relay =
+        Relay::configure("", "").flag("--sandbox").flag("--quota=2").flag("--window=3600").start();
+    let subjects = || {
+        let messages: Vec<crate::support::Message> =
+            serde_json::from_str(&relay.get("/sandbox/messages").1).unwrap();
+        Vec::from_iter(messages.iter().map(|it| it.subject().to_owned()))
+    };
+    let reset = || crate::support::http().post(relay.url("/sandbox/reset"));
+    for round in ["first", "second"] {
+        relay.send(&Mail::new(round)).expect("250");
+        eventually("the mail", || subjects() == [round]);
+        assert_eq!(reset().header("Origin", "https://example.org").send().unwrap().status(), 403);
+        assert_eq!((reset().send().unwrap().status().as_u16(), subjects().len()), (204, 0));
+    }
+    let held = (0..4).map(|_| relay.send(&Mail::new("more"))).find(|reply| reply.code != 250);
+    assert!(held.expect("a quota of two").retry_after() > 3000);
+
+    let api = Sandbox::start("");
+    let real = Relay::start(&api, "");
+    assert_eq!(real.get("/sandbox/messages").0, 404);
+    assert!(real.run(&["serve", "--quota", "2"]).failure().stderr.contains("--sandbox"));
+}
+
+#[test]
 fn real_mail_never_drains_into_the_sandbox_mode() {
     let api = exhausted_api();
     let mut real = Relay::start(&api, AWAIT_VERDICT);

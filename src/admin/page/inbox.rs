@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use axum::extract::{Path, State};
+use axum::extract::{self, Path, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse, Response};
@@ -13,12 +13,14 @@ use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::{Captures, Regex};
 
-use super::markup::{age, cell, document, untrusted};
+use super::markup::{age, cell, document, plain_text, untrusted};
+use super::query::{PAGE_ROWS, Query};
 use crate::admin::format::{counted, printable};
 use crate::admin::http_state::HttpState;
+use crate::admin::when::Dates;
+use crate::history::Search;
 use crate::sandbox::{Address, Mail, Received, Sandbox};
 
-const ROWS: usize = 50;
 /// A link that is clicked opens in a tab of its own, so a sign-up mail can be followed through.
 const FRAME_ALLOWS: &str = "allow-popups allow-popups-to-escape-sandbox";
 /// A message can name one large image many times.
@@ -38,27 +40,72 @@ fn mailboxes<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> String {
     Vec::from_iter(addresses.into_iter().map(mailbox)).join(", ")
 }
 
-pub fn list(sandbox: &Sandbox) -> Markup {
-    let messages = sandbox.inbox();
-    let newest =
-        if messages.len() > ROWS { format!("the newest {ROWS} of ") } else { String::new() };
+/// For the status page.
+pub fn newest(sandbox: &Sandbox) -> Markup {
+    list(sandbox, &Query::default(), Dates::default())
+}
+
+pub async fn search(
+    State(http): State<Arc<HttpState>>,
+    extract::Query(query): extract::Query<Query>,
+) -> Result<(StatusCode, Html<String>), Missing> {
+    let sandbox = http.sandbox.as_ref().ok_or(MISSING)?;
+    let (status, answer) = match query.dates() {
+        Ok(dates) => (StatusCode::OK, list(sandbox, &query, dates)),
+        Err(fault) => (StatusCode::BAD_REQUEST, html! { p.banner role="alert" { (fault) } }),
+    };
+    let body = html! { (query.form("/inbox", "Search the inbox")) (answer) };
+    Ok((status, Html(document("bird-relay: inbox", None, html! {}, body))))
+}
+
+/// As the history is searched.
+fn matching(sandbox: &Sandbox, query: &str, dates: Dates) -> Vec<Arc<Received>> {
+    let (search, period) = (Search::typed(query), dates.period());
+    let test = search.test();
+    let matches = |message: &Arc<Received>| {
+        let Received { id, mail, time, .. } = &**message;
+        let message_id = mail
+            .headers
+            .iter()
+            .find(|(name, _)| name == "Message-ID")
+            .map_or("", |(_, value)| value);
+        let is_found = match &search {
+            Search::QueueId(wanted) => {
+                mail.metadata.as_ref().is_some_and(|it| it["queue_id"] == wanted.to_string())
+            }
+            Search::Name(name) if name == id => true,
+            _ => [&mail.to, &mail.cc, &mail.bcc].into_iter().flatten().any(|to| {
+                test([&to.email, "", "", &mail.from.email, "", &mail.subject, message_id, id])
+            }),
+        };
+        is_found && period.contains(&time.as_millisecond().unsigned_abs())
+    };
+    sandbox.inbox().into_iter().filter(matches).collect()
+}
+
+fn list(sandbox: &Sandbox, query: &Query, dates: Dates) -> Markup {
+    let found = matching(sandbox, &query.q, dates);
+    let rest = &found[found
+        .partition_point(|it| query.before.is_some_and(|before| it.number as i64 >= before))..];
+    let (shown, older) = rest.split_at(rest.len().min(PAGE_ROWS));
     html! {
         section.card id="inbox" {
-            h2 { "Inbox" small { (newest) (counted(messages.len() as u64, "message")) } }
-            @if messages.is_empty() { p.quiet { "Mail that you send to the relay appears here." } } @else {
-                div.scroll { table {
+            h2 { "Inbox" small { (counted(found.len() as u64, "message")) " · " a href="/inbox" { "search" } } }
+            @if !shown.is_empty() {
+                table {
                     thead { tr { th.wide { "Subject" } th { "From" } th { "To" } th.narrow { "Age" } } }
-                    @for message in messages.iter().take(ROWS) {
+                    @for message in shown {
                         @let mail = &message.mail;
                         tbody { tr {
-                            td { a href={ "/inbox/" (message.id) } { (untrusted(&mail.subject)) } }
-                            (cell(&mailboxes([&mail.from])))
-                            (cell(&mailboxes(&mail.to)))
-                            td { (age(message.time)) }
+                            td data-label="Subject" { a href={ "/inbox/" (message.id) } { (untrusted(&mail.subject)) } }
+                            (cell("From", &mailboxes([&mail.from])))
+                            (cell("To", &mailboxes(&mail.to)))
+                            td data-label="Age" { (age(message.time)) }
                         } }
                     }
-                } }
-            }
+                }
+            } @else if query.q.is_empty() { p.quiet { "Mail that you send to the relay appears here." } } @else { p.quiet { "Nothing matches." } }
+            (query.paging("/inbox", older.first().map(|next| next.number as i64 + 1)))
         }
     }
 }
@@ -82,7 +129,7 @@ pub async fn show(
     ];
     let body = html! {
         section.card {
-            h1 { (untrusted(&mail.subject)) }
+            h1 dir="auto" { (printable(&mail.subject)) }
             dl.facts {
                 @for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
                     dt { (name) } dd { (untrusted(value)) }
@@ -104,11 +151,11 @@ pub async fn show(
             }
         }
         @if let Some(text) = &mail.text {
-            section.card { h2 { "Text" } pre { @for line in text.lines() { (printable(line)) "\n" } } }
+            section.card { h2 { "Text" } (plain_text(text)) }
         }
     };
     let aside = html! {
-        span.about { a href="/" { "inbox" } " · " a href={ (here) "/request" } { "the request, as JSON" } }
+        span.about { a href="/inbox" { "inbox" } " · " a href={ (here) "/request" } { "the request, as JSON" } }
     };
     Ok(Html(document(&mail.subject, None, aside, body)))
 }

@@ -1,5 +1,6 @@
 //! The frame of every page, and the pieces that the pages share.
 
+use linkify::{LinkFinder, LinkKind};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::admin::format::{printable, span};
@@ -15,7 +16,10 @@ pub fn document(title: &str, refresh: Option<u64>, aside: Markup, body: Markup) 
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                @if let Some(seconds) = refresh { meta http-equiv="refresh" content=(seconds); }
+                @if let Some(seconds) = refresh {
+                    script src="/refresh.js" data-seconds=(seconds) defer {}
+                    noscript { meta http-equiv="refresh" content=(seconds); }
+                }
                 title { (printable(title)) }
                 link rel="icon" href=(ICON);
                 style { (PreEscaped(include_str!("style.css"))) }
@@ -34,9 +38,34 @@ pub fn untrusted(text: &str) -> Markup {
     html! { bdi { (printable(text)) } }
 }
 
-/// A table cell that is cut to fit, and shows all when pointed at.
-pub fn cell(text: &str) -> Markup {
-    html! { td title=(printable(text)) { (untrusted(text)) } }
+/// A table cell that is cut to fit, and shows all when pointed at. On a narrow screen it has its `label`.
+pub fn cell(label: &str, text: &str) -> Markup {
+    html! { td data-label=(label) title=(printable(text)) { (untrusted(text)) } }
+}
+
+/// A part of the page that `refresh.js` keeps current. It is there even when it is empty.
+pub fn live(id: &str, content: Markup) -> Markup {
+    html! { div id={ "live-" (id) } data-live { (content) } }
+}
+
+/// A mail's plain text, in which web addresses are links.
+pub fn plain_text(text: &str) -> Markup {
+    let mut finder = LinkFinder::new();
+    finder.kinds(&[LinkKind::Url]);
+    let is_web = |link: &str| link.starts_with("https://") || link.starts_with("http://");
+    html! {
+        pre {
+            @for line in text.lines().map(printable) {
+                @for piece in finder.spans(&line) {
+                    @let text = piece.as_str();
+                    @if piece.kind().is_some() && is_web(text) {
+                        a href=(text) target="_blank" rel="noopener noreferrer" { (text) }
+                    } @else { (text) }
+                }
+                "\n"
+            }
+        }
+    }
 }
 
 /// The relay's own advice, in which commands stand between backticks.

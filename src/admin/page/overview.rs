@@ -7,8 +7,8 @@ use axum::response::{Html, Response};
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::markup::{advice, age, cell, document, untrusted};
-use super::{inbox, plot};
+use super::markup::{advice, age, cell, document, live, untrusted};
+use super::{explain, inbox, plot, search};
 use crate::admin::entry::Entry;
 use crate::admin::format::{counted, figure, span};
 use crate::admin::http_state::HttpState;
@@ -21,44 +21,64 @@ const ROWS: usize = 10;
 const REFRESH_SECONDS: u64 = 5;
 
 pub async fn show(State(http): State<Arc<HttpState>>, RawQuery(query): RawQuery) -> Response {
-    let live = query.as_deref() != Some("still");
-    http.answer(move |http| render(http, live).map(Html)).await
+    let is_live = query.as_deref() != Some("still");
+    http.answer(move |http| render(http, is_live).map(Html)).await
 }
 
-fn render(http: &HttpState, live: bool) -> anyhow::Result<String> {
-    let status = http.control.status()?;
+fn render(http: &HttpState, is_live: bool) -> anyhow::Result<String> {
+    let status = http.status()?;
     let [pending, stuck] = preview(&http.control.engine, ROWS)?;
     let mut trend = http.trend.lock().clone();
     trend.note(&status);
     let (queue, activity) = (&status.queue, status.activity());
     let aside = html! {
-        span class={ "tag " (activity) } { (activity) }
+        span id="live-activity" data-live { span class={ "tag " (activity) } { (activity) } }
         @if status.sandbox { span.tag { "sandbox: nothing leaves this machine" } }
-        span.about {
+        span.tag.failed id="stale" hidden role="alert" { "not current: the relay does not answer" }
+        span.about id="live-about" data-live {
             "version " (status.version) " · up " (span(status.uptime_seconds.unwrap_or(0))) " · "
-            @if live { a href="/?still" { "stop refreshing" } } @else { a href="/" { "refresh" } }
+            @if is_live { a href="/?still" { "stop refreshing" } } @else { a href="/" { "refresh" } }
         }
+    };
+    let failed = Listing {
+        id: "failed",
+        heading: "Failed",
+        which: "newest",
+        total: queue.failed + queue.parked,
+        command: "queue list --state failed,parked",
+    };
+    let waiting = Listing {
+        id: "waiting",
+        heading: waiting_for(&status),
+        which: "oldest",
+        total: queue.pending,
+        command: "queue list",
     };
     let body = html! {
-        @for concern in status.concerns() {
-            p.banner.grave[concern.is_blocking] role="status" {
-                strong { (untrusted(&concern.what)) } " " (advice(&concern.advice))
+        (live("concerns", html! {
+            @for concern in status.concerns() {
+                p.banner.grave[concern.is_blocking] role="status" {
+                    strong { (untrusted(&concern.what)) } " " (advice(&concern.advice))
+                }
             }
-        }
-        (figures(&status))
-        @if status.sole_upstream().is_none() { (upstreams(&status)) }
-        @for note in status.delivery_notes() { p.banner.hint { (untrusted(&note)) } }
-        @for hint in status.batching_advice() { p.banner.hint { (advice(&hint)) } }
-        @if let Some(sandbox) = &http.sandbox { (inbox::list(sandbox)) }
-        (plot::plots(&trend, &status))
-        @if let Some(cluster) = &status.cluster { (peers(cluster)) }
-        @if !stuck.is_empty() {
-            (request_table("failed", "Failed", &stuck, queue.failed + queue.parked, "newest", &status.command("queue list --state failed,parked")))
-        }
-        (request_table("waiting", waiting_for(&status), &pending, queue.pending, "oldest", &status.command("queue list")))
+        }))
+        (live("figures", html! {
+            (figures(&status))
+            @if status.sole_upstream().is_none() { (upstreams(&status)) }
+        }))
+        (live("hints", html! {
+            @for note in status.delivery_notes() { p.banner.hint { (untrusted(&note)) } }
+            @for hint in status.batching_advice() { p.banner.hint { (advice(&hint)) } }
+        }))
+        (search::form(&Default::default()))
+        (live("inbox", html! { @if let Some(sandbox) = &http.sandbox { (inbox::newest(sandbox)) } }))
+        (live("plots", plot::plots(&trend, &status)))
+        (live("cluster", html! { @if let Some(cluster) = &status.cluster { (peers(cluster)) } }))
+        (live("failed", html! { @if !stuck.is_empty() { (failed.table(&stuck, &status)) } }))
+        (live("waiting", waiting.table(&pending, &status)))
     };
     let title = format!("bird-relay: {activity}, {} waiting", figure(queue.pending));
-    Ok(document(&title, live.then_some(REFRESH_SECONDS), aside, body))
+    Ok(document(&title, is_live.then_some(REFRESH_SECONDS), aside, body))
 }
 
 fn tile(label: &str, value: String, detail: String) -> Markup {
@@ -107,7 +127,7 @@ fn upstreams(status: &Status) -> Markup {
     html! {
         section.card id="upstreams" {
             h2 { "Upstreams" }
-            div.scroll { table {
+            table {
                 thead { tr {
                     th { "Name" } th.narrow { "Kind" } th.state { "State" } th.state { "Waiting" }
                     th { "Drained" } th.subject { "Quota" }
@@ -115,15 +135,15 @@ fn upstreams(status: &Status) -> Markup {
                 @for upstream in &status.upstreams {
                     @let activity = status.activity_of(upstream.drain.paused, upstream.pending);
                     tbody { tr {
-                        td { (upstream.name) }
-                        td { (upstream.kind) }
-                        td { span class={ "tag " (activity) } { (activity) } }
-                        td { (figure(upstream.pending)) }
-                        td { (status.outlook(upstream)) }
-                        td { @for policy in &upstream.quota { div { (untrusted(&policy.policy)) ": " (policy.standing()) } } }
+                        td data-label="Name" { (upstream.name) }
+                        td data-label="Kind" { (upstream.kind) }
+                        td data-label="State" { span class={ "tag " (activity) } { (activity) } }
+                        td data-label="Waiting" { (figure(upstream.pending)) }
+                        td data-label="Drained" { (status.outlook(upstream)) }
+                        td data-label="Quota" { @for policy in &upstream.quota { div { (untrusted(&policy.policy)) ": " (policy.standing()) } } }
                     } }
                 }
-            } }
+            }
         }
     }
 }
@@ -139,57 +159,62 @@ fn waiting_for(status: &Status) -> &'static str {
     }
 }
 
-/// A table of `entries`, which are the oldest or the newest (`which`) of `total` requests.
-/// `command` lists them all.
-fn request_table(
-    id: &str,
-    heading: &str,
-    entries: &[Entry],
+/// The oldest or the newest (`which`) of `total` requests. `command` lists them all.
+struct Listing {
+    id: &'static str,
+    heading: &'static str,
+    which: &'static str,
     total: u64,
-    which: &str,
-    command: &str,
-) -> Markup {
-    html! {
-        section.card id=(id) {
-            h2 {
-                (heading)
-                @if total > entries.len() as u64 {
-                    small {
-                        "the " (which) " " (entries.len()) " of " (figure(total)) "; "
-                        (advice(command)) " shows all"
+    command: &'static str,
+}
+
+impl Listing {
+    fn table(&self, entries: &[Entry], status: &Status) -> Markup {
+        html! {
+            section.card id=(self.id) {
+                h2 {
+                    (self.heading)
+                    @if self.total > entries.len() as u64 {
+                        small {
+                            "the " (self.which) " " (entries.len()) " of " (figure(self.total)) "; "
+                            (advice(&status.command(self.command))) " shows all"
+                        }
                     }
                 }
-            }
-            @if entries.is_empty() { p.quiet { "Nothing is waiting." } } @else {
-                div.scroll { table {
-                    thead { tr {
-                        th.id { "Id" } th.state { "State" } th.narrow { "Age" }
-                        th { "From" } th { "To" } th.subject { "Subject" }
-                    } }
-                    @for entry in entries { (row(entry)) }
-                } }
+                @if entries.is_empty() { p.quiet { "Nothing is waiting." } } @else {
+                    table {
+                        thead { tr {
+                            th.id { "Id" } th.status { "State" } th.narrow { "Age" }
+                            th { "From" } th { "To" } th.subject { "Subject" }
+                        } }
+                        @for entry in entries { (row(entry, status)) }
+                    }
+                }
             }
         }
     }
 }
 
-fn row(entry: &Entry) -> Markup {
-    let ((to, more), state) = (entry.addressee(), entry.state.name());
+fn row(entry: &Entry, status: &Status) -> Markup {
+    let ((to, more), state) = (entry.addressee(), entry.state.into());
     html! {
         tbody {
             tr {
-                td { code { (entry.id) } }
-                td {
-                    span class={ "tag " (state) } { (state) }
-                    @if entry.upstream != Route::DEFAULT_NAME { br; small { (entry.upstream) } }
+                td data-label="Id" { a href={ "/message/" (entry.id) } { code { (entry.id) } } }
+                td data-label="State" {
+                    (explain::tag(state))
+                    @if entry.upstream != Route::DEFAULT_NAME { " " small { (entry.upstream) } }
                 }
-                td { (age(entry.accepted)) }
-                (cell(&entry.from))
-                (cell(&format!("{to}{more}")))
-                (cell(&entry.subject))
+                td data-label="Age" { (age(entry.accepted)) }
+                (cell("From", &entry.from))
+                (cell("To", &format!("{to}{more}")))
+                (cell("Subject", &entry.subject))
             }
             @if let Some(error) = &entry.error {
-                tr { td {} td.reason colspan="5" { (untrusted(error)) } }
+                tr { td.reason colspan="6" {
+                    (untrusted(error))
+                    (explain::remedy(state, entry.status_code.as_deref(), &entry.id, status))
+                } }
             }
         }
     }
@@ -203,12 +228,12 @@ fn peers(cluster: &Cluster) -> Markup {
                 @if cluster.redis_up { small { (counted(cluster.peers.len() as u64, "relay")) " on one quota" } }
             }
             @if !cluster.redis_up { p.quiet { "Redis is unavailable, so the peers are unknown." } } @else {
-                div.scroll { table {
+                table {
                     thead { tr { th { "Relay" } th { "Backlog" } th { "Contact" } } }
                     @for peer in &cluster.peers {
-                        tbody { tr { (cell(&peer.name)) td { (figure(peer.backlog)) } td { (peer.presence()) } } }
+                        tbody { tr { (cell("Relay", &peer.name)) td data-label="Backlog" { (figure(peer.backlog)) } td data-label="Contact" { (peer.presence()) } } }
                     }
-                } }
+                }
             }
         }
     }

@@ -1,6 +1,9 @@
-//! Reads a time in the past as people type it, in this machine's time zone.
+//! Times as people type and read them, in this machine's time zone.
 
+use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
+
+use crate::history::Period;
 
 /// A day lasts from its start to the next. Any other time starts and ends at once.
 #[derive(Clone, Copy, Debug)]
@@ -9,6 +12,26 @@ pub struct When {
     pub end: Timestamp,
 }
 
+/// Between which mail is searched for.
+#[derive(Clone, Copy, Default)]
+pub struct Dates {
+    pub since: Option<When>,
+    pub until: Option<When>,
+}
+
+impl Dates {
+    pub fn period(self) -> Period {
+        let milliseconds = |time: Timestamp| time.as_millisecond().max(0).unsigned_abs();
+        self.since.map_or(0, |it| milliseconds(it.start))
+            ..self.until.map_or(u64::MAX, |it| milliseconds(it.end))
+    }
+}
+
+pub fn local(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%a %F %T %Z").to_string()
+}
+
+/// Reads a time in the past.
 pub fn parse(text: &str) -> Result<When, &'static str> {
     read(text.trim(), ZonedDateTime::now())
         .ok_or("expected a time such as 2026-12-22, \"22 Dec 14:00\", yesterday, tuesday, 3d or \"2 hours ago\"")
