@@ -71,21 +71,23 @@ pub fn uuencode(encoded: &[u8]) -> Option<(Vec<u8>, usize)> {
         let line = without_line_end(whole);
         length += whole.len();
         if line.trim_ascii_end() == b"end" {
-            counts.dedup();
             let is_ended = counts.pop_if(|last| *last == 0).is_some();
             let is_sound =
                 matches!(counts[..], [] | [_]) || matches!(counts[..], [full, last] if last < full);
             return (is_sound && (!has_short_line || is_ended && !has_backtick))
                 .then_some((decoded, length));
         }
-        if line.iter().any(|byte| !(b' '..=b'`').contains(byte)) || decoded.len() > encoded.len() {
+        if line.iter().any(|byte| !(b' '..=b'`').contains(byte))
+            || decoded.len() > encoded.len()
+            || counts.len() > 3
+        {
             return None;
         }
         let digit = |at: usize| line.get(at).map_or(0, |byte| byte.wrapping_sub(b' ') & 63);
         let count = usize::from(digit(0));
         has_short_line |= count > 0 && line.len() <= (count * 4).div_ceil(3);
         has_backtick |= count > 0 && line.contains(&b'`');
-        counts.push(count);
+        counts.extend((counts.last() != Some(&count)).then_some(count));
         decoded.extend((0..count).map(|index| {
             let (at, shift) = (1 + index / 3 * 4 + index % 3, 2 * (index % 3));
             digit(at) << (2 + shift) | digit(at + 1) >> (4 - shift)
