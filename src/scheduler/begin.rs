@@ -59,13 +59,19 @@ impl Lane {
             && self.has_room_for_bytes(pick.pace);
         let is_new_batch = pick.ticket.endpoint == Endpoint::Batch && pick.resend.is_none();
         let (mut sendable, mut bytes, now) = (Vec::new(), 0, queue.now.running);
+        let safe_at = |request: &Request| {
+            let own = request.ambiguity().map_or(now, |ambiguity| ambiguity.not_before);
+            own.max(now + wait_after_interruption(request, profile, queue.now.wall))
+        };
+        // An open batch goes whole or not at all: under its key, a part of it is another request.
+        let batch_safe_at = pick.resend.and_then(|_| picked(pick, queue).map(safe_at).max());
         for request in picked(pick, queue) {
             // At most its bytes in a batch, where its recipients are spelled out.
             bytes += request.place.len + u64::from(request.place.manifest_len).min(64 << 10) + 2048;
             let fits = sendable.is_empty() || profile.batch.is_some_and(|(_, most)| bytes <= most);
-            let until = now + wait_after_interruption(request, profile, queue.now.wall);
+            let until = batch_safe_at.unwrap_or_else(|| safe_at(request));
             let may_go = match request.ambiguity() {
-                Some(ambiguity) => !is_new_batch && ambiguity.not_before.max(until) <= now,
+                Some(_) => !is_new_batch && until <= now,
                 None => fits,
             };
             // The operator may have put it in line again meanwhile.

@@ -258,6 +258,15 @@ fn the_promises_hold_for_every_seed() {
     assert!(count < 100 || batched > 0, "the stories no longer reach the batch code");
 }
 
+/// In these stories some members of an open batch must wait for an attempt that a kill cut off.
+#[test]
+fn an_open_batch_goes_again_whole_though_its_members_have_different_waits() {
+    for seed in [2233, 14128, 27151, 28769, 43206, 44450, 49458, 73226, 86068, 94178, 95586, 97847]
+    {
+        assert!(!run(seed).is_empty());
+    }
+}
+
 #[test]
 fn a_seed_always_tells_the_same_story() {
     for seed in 0..10 {
