@@ -126,6 +126,16 @@ groups:
           summary: "{{ $labels.instance }} refuses new mail from a sender that has used up its share of the spool"
           description: "`bird-relay status` names the user and the limit."
 
+      - alert: BirdRelayPickup
+        expr: >
+          bird_relay_pickup_stuck_folders > 0
+          or sum without (state) (bird_relay_pickup_files{state="failed"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has mail in a pickup folder that it cannot take"
+          description: "`bird-relay status` names the folder and the cause."
+
       - alert: BirdRelayLinesDropped
         expr: increase(bird_relay_dropped_lines_total[1h]) > 0
         labels: { severity: warning }

@@ -16,6 +16,7 @@ pub mod engine;
 pub mod history;
 pub mod mail;
 pub mod migrate;
+pub mod pickup;
 pub mod process;
 pub mod queue;
 pub mod quota;

@@ -1,4 +1,4 @@
-# Turns config/bird-relay.toml into the installed one, by switching on the key's file and the spool.
-/^# (The API key comes from|Unset, it is "spool")/s/ Example:$//
-s/^#(key_file = |path = )/\1/
-s#docs/configuration.md#/usr/share/doc/bird-relay/docs/configuration.md#
+# Turns config/bird-relay.toml into the installed one, by switching on the examples that name files.
+/^# (The API key comes from|Unset, it is "spool"|The machine's own aliases|A folder for .eml)/s/ Example:$//
+s/^#(key_file = |path = |aliases_file = |mailname_file = |\[\[pickup\]\])/\1/
+s#docs/([a-z-]+.md)#/usr/share/doc/bird-relay/docs/\1#

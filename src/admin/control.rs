@@ -22,6 +22,7 @@ use super::brakes;
 use super::counts::Counts;
 use super::filter::Filter;
 use super::following;
+use super::pickups::{Board, PickupStatus};
 use super::queue::{self, Action, Cursor};
 use super::status::{Reloads, Status};
 use super::trace::TraceRequest;
@@ -85,6 +86,7 @@ pub struct ControlService {
     pub cluster: OnceLock<Arc<Cluster>>,
     pub runaways: Arc<Mutex<Runaways>>,
     pub counts: Arc<Mutex<Counts>>,
+    pub pickups: Board,
 }
 
 fn json(value: impl Serialize) -> anyhow::Result<String> {
@@ -116,6 +118,7 @@ impl ControlService {
             reloader: OnceLock::new(),
             cluster: OnceLock::new(),
             runaways: Arc::default(),
+            pickups: Board::default(),
         })
     }
 
@@ -130,6 +133,10 @@ impl ControlService {
         Ok(Status {
             runaways: self.runaways.lock().worst(now),
             deferring,
+            pickup: match self.started {
+                Some(_) => self.pickups.read(),
+                None => PickupStatus::of_stopped(&config),
+            },
             history: following::History::new(self.history.health(), &config),
             delivery: following::Delivery::new(self.follower.standings(), &config),
             ..status

@@ -114,6 +114,8 @@ impl Status {
                           and send SIGHUP.";
             add(false, what, advice.into());
         }
+        let of_folders = self.pickup.iter().flat_map(|folder| folder.concerns());
+        of_folders.for_each(|(what, advice)| add(false, what, advice));
         self.history.concerns().for_each(|(what, advice)| add(false, what, advice));
         if let Some(what) = self.dropped_lines.recent() {
             let advice = "Mail is not affected. See to whatever reads the relay's output, or to \

@@ -57,9 +57,9 @@ impl Status {
         let command = |words| self.command_for(upstream, words);
         let flush = command("queue flush");
         let suspects = match route.is_smtp() {
-            true => "the host's url, its certificate and the login; SIGHUP reads their files again",
+            true => "the host's url, its certificate and the login",
             false => {
-                "the API key, its scope, the wallet and the region; SIGHUP loads a new key file"
+                "the API key, its scope, the wallet and the region; a new key in its file is used at once"
             }
         };
         Some(match cause {

@@ -68,7 +68,12 @@ pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<S
     let counts = control.counts.lock().clone();
     let mut verdicts = BTreeMap::from(VERDICTS.map(|verdict| (verdict, 0)));
     verdicts.extend(&counts.verdicts);
-    metrics.family("submissions_total", "Messages offered over SMTP.", "verdict", verdicts)?;
+    metrics.family(
+        "submissions_total",
+        "Messages offered over SMTP or as files.",
+        "verdict",
+        verdicts,
+    )?;
     let endpoints = [("send", counts.sends), ("batch", counts.batches)];
     metrics.family("api_calls_total", "Sends and batches made to Bird.", "endpoint", endpoints)?;
     metrics.family("build_info", "Always 1.", "version", [(status.version.as_str(), 1)])?;
@@ -99,6 +104,7 @@ pub fn render(control: &ControlService, counters: &Counters) -> anyhow::Result<S
     rules(&metrics, control, &status)?;
     queue(&metrics, &status)?;
     deliveries(&metrics, &status, &counts)?;
+    pickup(&metrics, &status)?;
     quota(&metrics, &status)?;
     upstreams(&metrics, &status.upstreams, &counts)?;
     cluster(&metrics, &status)?;
@@ -180,6 +186,20 @@ fn deliveries(metrics: &Metrics, status: &Status, counts: &Counts) -> prometheus
         u64::from(has_fault),
     )?;
     metrics.one("history_bytes", "Size of the history's files.", history.bytes)
+}
+
+fn pickup(metrics: &Metrics, Status { pickup, .. }: &Status) -> prometheus::Result<()> {
+    let files = [
+        ("waiting", pickup.iter().map(|folder| folder.waiting).sum()),
+        ("failed", pickup.iter().map(|folder| folder.failed).sum()),
+    ];
+    metrics.family("pickup_files", "Files in the pickup folders.", "state", files)?;
+    let stuck = pickup.iter().filter(|it| it.fault.is_some() || it.deferred.is_some()).count();
+    metrics.one(
+        "pickup_stuck_folders",
+        "Pickup folders with mail that cannot be taken.",
+        stuck as u64,
+    )
 }
 
 fn quota(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {

@@ -15,6 +15,7 @@ mod http;
 mod http_state;
 mod metrics;
 mod page;
+pub mod pickups;
 mod principals;
 pub mod queue;
 pub mod status;
@@ -98,6 +99,11 @@ impl Admin {
     /// Where kept mail is to be counted, so that the status can warn of a runaway sender.
     pub fn runaways(&self) -> Arc<Mutex<Runaways>> {
         self.control.runaways.clone()
+    }
+
+    /// Where the pickup folders say how they stand.
+    pub fn pickup_board(&self) -> &pickups::Board {
+        &self.control.pickups
     }
 
     /// Each is a `bird-relay reload`, which waits to be told that it is done.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::brakes::{self, Deferring, Quarantined};
 use super::following::{Delivery, History};
+use super::pickups::PickupStatus;
 use super::principals::{self, FullPrincipal};
 use super::upstreams::{Batching, Drain, Policy, Upstream};
 use crate::admission::{below_floor, over_limit};
@@ -63,6 +64,8 @@ pub struct Status {
     pub history: History,
     #[serde(default)]
     pub delivery: Delivery,
+    #[serde(default)]
+    pub pickup: Vec<PickupStatus>,
     /// By its configuration, so also while it is stopped.
     #[serde(default)]
     pub clustered: bool,
@@ -247,6 +250,7 @@ impl Status {
             upstreams,
             history: History::default(),
             delivery: Delivery::default(),
+            pickup: Vec::new(),
             clustered: config.cluster.is_some(),
         })
     }

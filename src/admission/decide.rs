@@ -22,6 +22,8 @@ pub(super) const IN_TURN: &str = "it will be sent as the quota allows";
 #[derive(Default)]
 pub struct Admission {
     pub mode: OnExhausted,
+    /// No client waits for the reply, so nothing is gained by waiting for the upstream's answer.
+    pub is_unattended: bool,
     /// Counts it against the limits of the rules that it matched.
     pub brake: Option<BrakeCheck>,
     /// In a cluster, one for each recipient.

@@ -19,8 +19,7 @@ impl Global {
     pub fn load(&self, sandbox: bool) -> anyhow::Result<(Config, Purpose)> {
         Ok(match (&self.config, sandbox) {
             // The installed relay's config would have the sandbox fight it for ports.
-            (None, true) => (Config::default(), Purpose::Sandbox),
-            (file, true) => (Config::load(file.as_deref())?, Purpose::Sandbox),
+            (file, true) => (Config::load_from(file.as_deref())?, Purpose::Sandbox),
             (file, false) => (Config::load(file.as_deref())?, Purpose::Bird),
         })
     }

@@ -28,6 +28,15 @@ pub fn spool_path(file: Option<&Path>) -> Option<PathBuf> {
     Some(file.parent()?.join(path))
 }
 
+pub fn pickup_path(file: Option<&Path>) -> Option<PathBuf> {
+    let (file, text) = read(file)?;
+    let (document, _) = DeTable::parse_recoverable(&text);
+    let first = document.get_ref().get("pickup")?.get_ref().as_array()?.first()?;
+    let path = first.get_ref().get("path")?.get_ref().as_str()?;
+    // The mistake may be in this very path, and no relay would look there.
+    Some(file.parent()?.join(path)).filter(|folder| folder.join("taken").exists())
+}
+
 /// The listeners that name their address, and show no sign of demanding a login or TLS. The default
 /// address is never assumed: the mistake may hide the real one, and another relay may have that port.
 pub fn open_listeners(file: Option<&Path>) -> Vec<Listener> {

@@ -31,6 +31,7 @@ pub fn run(global: &Global, args: Args) -> ExitCode {
 
 fn serve(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, purpose) = global.load(args.sandbox)?;
+    let config = config.with_files()?;
     let format = if global.json { LogFormat::Json } else { config.log.format };
     server::logging::start(Log { format, ..config.log });
     let runtime = tokio::runtime::Runtime::new()?;

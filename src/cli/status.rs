@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::control_client::ControlClient;
 use super::global::Global;
 use super::output::{Exit, Out};
-use super::target::SpoolChoice;
+use super::target::{SpoolChoice, Target};
 use crate::admin::control::ControlRequest;
 use crate::admin::format::{counted, figure, span};
 use crate::admin::status::Status;
@@ -18,9 +18,20 @@ pub struct Args {
     /// Exit with 5 if anything needs attention, such as a stopped relay, a pause or failed mail
     #[arg(long)]
     check: bool,
+    /// Print nothing, and exit with 4 unless the relay is running and answers
+    #[arg(long, conflicts_with = "check")]
+    alive: bool,
 }
 
 pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    if args.alive {
+        // Never opens the spool, which would hold up a relay that is starting.
+        let Some(stream) = Target::find(global, &args.spool)?.connect()? else {
+            return Ok(Exit::NotNow.into());
+        };
+        ControlClient::running(stream)?.status(&ControlRequest::Status, global)?;
+        return Ok(Exit::Done.into());
+    }
     let status =
         ControlClient::open(global, &args.spool)?.status(&ControlRequest::Status, global)?;
     let mut out = Out::new();
@@ -54,6 +65,7 @@ fn report(out: &mut Out, status: &Status) -> anyhow::Result<()> {
         rows(out, "Drained", status.sole_upstream().map(|sole| drained(status, sole)))?;
     }
     rows(out, "Spool", [status.spool.path.clone(), status.spool.usage()])?;
+    rows(out, "Pickup", status.pickup.iter().map(|folder| folder.usage()))?;
     rows(out, "History", (status.history.max_bytes > 0).then(|| status.history.usage()))?;
     if let Some(cluster) = &status.cluster {
         let heading = match cluster.redis_up {

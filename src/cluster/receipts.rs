@@ -15,7 +15,7 @@ use crate::clock::{Moment, Stamp};
 use crate::config::OnExhausted;
 use crate::engine::Halted;
 use crate::mail::Route;
-use crate::queue::{Fate, Fingerprint, Known, NewMessage, Receipt, ReceiptKey};
+use crate::queue::{Fate, Fingerprint, NewMessage, Receipt, ReceiptKey};
 
 const REPUBLISHED_AT_ONCE: usize = 500;
 /// Spent receipts that are remembered while Redis is down.
@@ -61,7 +61,7 @@ struct Submission {
 
 impl Submission {
     fn is_keyed(&self) -> bool {
-        self.fingerprint.known == Known::ByKey
+        self.fingerprint.known.is_keyed()
     }
 
     /// Whether a peer holds the message, but has been silent for its lease.

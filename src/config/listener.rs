@@ -1,6 +1,6 @@
 //! The `[[listener]]` and `[[user]]` tables: where mail comes in, and from whom.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
@@ -55,6 +55,24 @@ impl Listener {
     pub fn tls_mode(&self) -> Tls {
         self.tls.unwrap_or(if self.certificate.is_some() { Tls::Starttls } else { Tls::None })
     }
+
+    /// Where it takes mail from this machine with nothing more asked.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            // `[::]` takes IPv4 too, which may be the only loopback address that is trusted.
+            let v6 = Ipv6Addr::LOCALHOST.into();
+            let trusts_v6 = self.trusted_networks.iter().any(|network| network.contains(&v6));
+            let is_v6 = address.is_ipv6() && trusts_v6;
+            address.set_ip(if is_v6 { v6 } else { Ipv4Addr::LOCALHOST.into() });
+        }
+        let is_in = |networks: &[IpNet]| networks.iter().any(|net| net.contains(&address.ip()));
+        (matches!(self.tls_mode(), Tls::None | Tls::Starttls)
+            && self.auth != Auth::Required
+            && is_in(&self.trusted_networks)
+            && !is_in(&self.proxy_from))
+        .then_some(address)
+    }
 }
 
 impl Default for Listener {
@@ -81,7 +99,10 @@ impl Default for Listener {
 #[serde(deny_unknown_fields)]
 pub struct User {
     pub name: String,
+    /// Empty until `password_hash_file` is read, if that is set.
+    #[serde(default)]
     pub password_hash: Secret,
+    pub password_hash_file: Option<PathBuf>,
     pub on_exhausted: Option<OnExhausted>,
     #[serde(default)]
     pub allowed_from: Vec<String>,

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
+use super::environment::Variable;
+
 /// The parsers' words for what they expected, and ours.
 const REWORDINGS: [(&str, &str); 16] = [
     ("expected struct When", r#"expected a table, as in when = { user = "shop" }"#),
@@ -36,17 +38,14 @@ pub(super) struct Mistake {
     pub cause: String,
 }
 
-/// A file's name and text, in which keys can be found.
+/// A file's name and text, and the variables that override it. Keys can be found in these.
 pub(super) struct Source<'a> {
-    pub path: &'a Path,
+    pub path: Option<&'a Path>,
     pub text: &'a str,
+    pub variables: &'a [Variable],
 }
 
 impl Source<'_> {
-    pub fn has(&self, key: &str) -> bool {
-        self.find(key).1
-    }
-
     /// Where `key` starts, else its nearest table, and whether it is `key` itself.
     fn find(&self, key: &str) -> (usize, bool) {
         let Ok(root) = DeTable::parse(self.text) else { return (0, false) };
@@ -75,12 +74,28 @@ impl Source<'_> {
     /// `FILE:LINE`.
     pub fn line(&self, offset: usize) -> String {
         let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        format!("{}:{line}", self.path.display())
+        format!("{}:{line}", self.path.unwrap_or(Path::new("")).display())
     }
 
-    /// `FILE:LINE: KEY`.
+    /// The variable that sets `key` or a table around it. For a table that the file lacks, one that
+    /// sets something in it.
+    fn variable(&self, key: &str) -> Option<&Variable> {
+        let is_within = |inner: &str, outer: &str| {
+            inner.strip_prefix(outer).is_some_and(|it| it.is_empty() || it.starts_with(['.', '[']))
+        };
+        let inside = || self.variables.iter().find(|it| is_within(&it.key, key));
+        let around = self.variables.iter().rfind(|it| is_within(key, &it.key));
+        around.or_else(|| inside().filter(|_| !self.find(key).1))
+    }
+
+    /// `FILE:LINE: KEY`, or `VARIABLE: KEY`.
     pub fn place(&self, key: &str) -> String {
-        format!("{}: {}", self.line(self.find(key).0), without_indexes(key))
+        let plain = without_indexes(key);
+        match (self.variable(key), self.path) {
+            (Some(variable), _) => format!("{}: {plain}", variable.name),
+            (None, Some(_)) => format!("{}: {plain}", self.line(self.find(key).0)),
+            (None, None) => plain,
+        }
     }
 
     pub fn syntax_error(&self, error: &toml::de::Error) -> String {
@@ -124,6 +139,9 @@ impl Source<'_> {
             Some((_, keys)) if message.starts_with("unknown field") => {
                 format!("unknown key; expected {keys}")
             }
+            Some((_, "a string")) if self.variable(&key).is_some() => {
+                r#"expected text; put quotes in the value, as in NAME='"1234"'"#.into()
+            }
             Some((_, wanted)) => format!("expected {wanted}"),
             None => message.replace("missing field", "missing key"),
         };
@@ -133,7 +151,7 @@ impl Source<'_> {
 }
 
 /// A key without its indexes, which the line number makes needless.
-pub(super) fn without_indexes(key: &str) -> String {
+fn without_indexes(key: &str) -> String {
     let mut pieces = key.split('[');
     let mut plain = pieces.next().unwrap_or_default().to_owned();
     plain.extend(pieces.map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after)));

@@ -1,6 +1,5 @@
 //! Finds values that a shell or a template engine was meant to fill in. The relay expands nothing,
-//! since `sendmail` and `status` read the file in other environments than `serve`. Left as it is,
-//! `${HTTP_TOKEN}` would be a password that anyone can guess.
+//! so `${HTTP_TOKEN}` would be a password that anyone can guess.
 
 use regex_lite::Regex;
 use toml::de::{DeTable, DeValue};
@@ -17,8 +16,8 @@ const FORMS: &str = r"(?x)
     | \{\{ \s* [.A-Za-z] [^}]* \}\}                       # Ansible, Helm
     | ^ % [A-Z][A-Z_]{2,} % $                             # Windows
 ";
-const CAUSE: &str = "variables are not expanded; write the value itself, or fill the file in \
-                     before the relay reads it, such as with envsubst";
+const CAUSE: &str = "variables are not expanded; write the value itself, set the key with a \
+                     BIRD_RELAY_ variable, or fill the file in first, such as with envsubst";
 
 pub(super) fn mistakes(document: &DeTable) -> Vec<Mistake> {
     let forms = Regex::new(FORMS).expect("the pattern is constant");

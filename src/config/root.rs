@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::limits::Limits;
 use super::listener::{Listener, User};
+use super::pickup::Pickup;
 use super::tables::{Api, Bounces, Cluster, Delivery, History, Http, Log, Notices, Spool};
 use super::upstream::{SmtpHost, Upstream};
 use crate::convert::MailRules;
@@ -18,6 +19,9 @@ pub struct Config {
     /// The file that this was read from.
     #[serde(skip)]
     pub source: Option<PathBuf>,
+    /// What was left out of the files that it names, each with its place and the reason.
+    #[serde(skip)]
+    pub left_out: Vec<String>,
     pub api: Api,
     pub spool: Spool,
     pub http: Http,
@@ -31,6 +35,7 @@ pub struct Config {
     pub bounces: Option<Bounces>,
     pub cluster: Option<Cluster>,
     pub listener: Vec<Listener>,
+    pub pickup: Vec<Pickup>,
     pub user: Vec<User>,
     pub rule: RuleSet,
     pub upstream: Vec<Upstream>,
@@ -73,6 +78,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             source: None,
+            left_out: Vec::new(),
             api: Api::default(),
             spool: Spool::default(),
             http: Http::default(),
@@ -86,6 +92,7 @@ impl Default for Config {
             bounces: None,
             cluster: None,
             listener: vec![Listener::default()],
+            pickup: Vec::new(),
             user: Vec::new(),
             rule: RuleSet::default(),
             upstream: Vec::new(),

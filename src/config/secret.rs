@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 /// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(pub String);
 

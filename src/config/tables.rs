@@ -87,6 +87,7 @@ pub struct Http {
     /// Unset: 127.0.0.1:9025, if that port is free.
     pub address: Option<SocketAddr>,
     pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
     /// Names by which the page may be reached, besides its address and `localhost`.
     pub hosts: Vec<String>,
 }
@@ -184,7 +185,10 @@ impl Notices {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
+    /// Empty until `redis_url_file` is read, if that is set.
+    #[serde(default)]
     pub redis_url: Secret,
+    pub redis_url_file: Option<PathBuf>,
     #[serde(default = "Cluster::default_prefix")]
     pub prefix: String,
     /// How the peers list this relay. Unset: the host's name and the first listener's port.

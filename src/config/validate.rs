@@ -4,27 +4,20 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use argon2::{Algorithm, Params, PasswordHash, Version};
 use bytesize::ByteSize;
 use ipnet::IpNet;
-use redis::IntoConnectionInfo;
 
 use super::findings::{Findings, MILLISECOND, NOT_A_WORD, TIMEOUT, is_word};
 use super::limits::Limits;
 use super::listener::{Listener, Tls, User};
 use super::mistake::Mistake;
 use super::root::Config;
+use super::secret_mistakes;
 use super::tables::DAY;
 use crate::mail::address::is_address;
 use crate::rules::pattern::check_address_pattern;
 
 const TEN_YEARS: Duration = Duration::from_secs(3650 * DAY.as_secs());
-/// In KiB. Each login that is being checked takes this much.
-const MAX_HASH_MEMORY: u32 = 256 * 1024;
-
-/// In other programs, a value that starts like this says where to read the secret. Here it would
-/// be the secret itself.
-const SECRET_SOURCES: [&str; 5] = ["env:", "file:", "/etc/", "/run/", "/var/"];
 
 pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
     let mut found = Findings::default();
@@ -35,6 +28,8 @@ pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
     limits(&config.limits, &mut found);
     found.within("send", config.send.validate());
     found.within("mail", config.mail.validate());
+    found.path("mail.aliases_file", config.mail.aliases_file.as_deref());
+    found.path("mail.mailname_file", config.mail.mailname_file.as_deref());
     found.require(!config.listener.is_empty(), "listener", "at least one is needed");
     let mut taken = Vec::new();
     let listeners = config.listener.iter().enumerate();
@@ -58,8 +53,32 @@ pub(super) fn mistakes(config: &Config) -> Vec<Mistake> {
         );
         user(each, &table, &mut found);
     }
+    pickups(config, &mut found);
+    secret_mistakes::in_sources(config, &mut found);
+    found.0.extend(secret_mistakes::in_values(config));
     found.0.extend(super::rule_mistakes::mistakes(&config.rule));
     found.0
+}
+
+fn pickups(Config { pickup, spool, .. }: &Config, found: &mut Findings) {
+    for (index, each) in pickup.iter().enumerate() {
+        let key = |name: &str| format!("pickup[{index}].{name}");
+        found.path(key("path"), Some(&each.path));
+        found.require(!each.path.as_os_str().is_empty(), key("path"), "must not be empty");
+        let mut others = pickup[..index].iter().map(|other| &other.path).chain([&spool.path]);
+        let is_own = others.all(|other| *other != each.path);
+        found.require(is_own, key("path"), "the spool or another pickup has this folder");
+        found.time(&key("settle"), each.settle, Duration::ZERO..=DAY);
+        charset(each.charset.as_deref(), key("charset"), found);
+    }
+}
+
+fn charset(label: Option<&str>, key: String, found: &mut Findings) {
+    found.require(
+        label.is_none_or(|label| crate::convert::Charset::named(label).is_some()),
+        key,
+        r#"unknown charset; expected a name such as "windows-1252" or "shift_jis""#,
+    );
 }
 
 fn spool(Config { spool, .. }: &Config, found: &mut Findings) {
@@ -108,18 +127,12 @@ fn reports(config: &Config, found: &mut Findings) {
 }
 
 fn services(Config { http, cluster, .. }: &Config, found: &mut Findings) {
-    match (&http.token, http.address) {
-        (Some(token), _) if SECRET_SOURCES.iter().any(|start| token.0.starts_with(start)) => {
-            found.add("http.token", "this text would be the password; write the token itself");
-        }
-        (Some(token), _) => found.require(is_word(&token.0), "http.token", NOT_A_WORD),
-        (None, Some(address)) => found.require(
-            address.ip().to_canonical().is_loopback(),
-            "http.address",
-            "the status page shows who mails whom; off loopback, set http.token",
-        ),
-        (None, None) => {}
-    }
+    let is_private = http.address.is_none_or(|address| address.ip().to_canonical().is_loopback());
+    found.require(
+        is_private || http.token.is_some() || http.token_file.is_some(),
+        "http.address",
+        "the status page shows who mails whom; off loopback, set http.token",
+    );
     for (index, host) in http.hosts.iter().enumerate() {
         let is_name = is_word(host) && !host.contains(['/', '*', ',']) && !host.starts_with('.');
         found.require(
@@ -129,11 +142,6 @@ fn services(Config { http, cluster, .. }: &Config, found: &mut Findings) {
         );
     }
     if let Some(cluster) = cluster {
-        found.require(
-            cluster.redis_url.0.as_str().into_connection_info().is_ok(),
-            "cluster.redis_url",
-            r#"expected a URL such as "redis://:PASSWORD@host:6379/0", or "rediss://..." for TLS"#,
-        );
         found.require(is_word(&cluster.prefix), "cluster.prefix", NOT_A_WORD);
         found.require(cluster.name.as_deref().is_none_or(is_word), "cluster.name", NOT_A_WORD);
         // An idle relay is heard from once a second.
@@ -167,13 +175,7 @@ fn listener(listener: &Listener, table: &str, found: &mut Findings) {
     found.path(key("certificate"), listener.certificate.as_deref());
     found.path(key("private_key"), listener.private_key.as_deref());
     found.require(listener.hostname.as_deref().is_none_or(is_word), key("hostname"), NOT_A_WORD);
-    if let Some(label) = &listener.charset {
-        found.require(
-            crate::convert::Charset::named(label).is_some(),
-            key("charset"),
-            r#"unknown charset; expected a name such as "windows-1252" or "shift_jis""#,
-        );
-    }
+    charset(listener.charset.as_deref(), key("charset"), found);
     // A proxy is believed about its client's address, so it is as good as trusted.
     for (name, networks) in
         [("trusted_networks", &listener.trusted_networks), ("proxy_from", &listener.proxy_from)]
@@ -205,20 +207,6 @@ fn user(user: &User, table: &str, found: &mut Findings) {
             found.add(format_args!("{table}.allowed_from[{index}]"), cause);
         }
     }
-    let key = format!("{table}.password_hash");
-    match hash_parameters(&user.password_hash.0) {
-        Some(params) => {
-            found.require(params.m_cost() <= MAX_HASH_MEMORY, key, "takes over 256 MiB to check");
-        }
-        None => found.add(key, "not an argon2 hash; make one with `bird-relay hash-password`"),
-    }
-}
-
-fn hash_parameters(text: &str) -> Option<Params> {
-    let hash = PasswordHash::new(text).ok().filter(|hash| hash.hash.is_some())?;
-    Algorithm::try_from(hash.algorithm.as_str()).ok()?;
-    hash.version.map(Version::try_from).transpose().ok()?;
-    Params::try_from(&hash).ok()
 }
 
 /// Wider than the widest private network, 10.0.0.0/8 or fc00::/7.

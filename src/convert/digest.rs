@@ -17,6 +17,8 @@ const VERSION: &[u8] = b"bird-relay content 1";
 pub enum Identity {
     /// `X-Bird-Idempotency-Key`.
     Key(String),
+    /// The name that the relay gave its file in a pickup folder.
+    File(String),
     /// Message-ID, else the top Received, else Date, with the header's name in front.
     Header(String),
     None,

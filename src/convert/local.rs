@@ -1,4 +1,4 @@
-//! What `sendmail` must know of a message in order to pass it over SMTP with its meaning unchanged.
+//! What must be known of a local message in order to give it SMTP's line ends with its meaning unchanged.
 
 use std::borrow::Cow;
 use std::ops::Range;

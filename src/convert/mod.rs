@@ -26,6 +26,7 @@ mod header;
 mod layout;
 mod links;
 mod local;
+mod local_message;
 mod locations;
 mod mime;
 mod original;
@@ -53,7 +54,7 @@ pub use self::digest::Identity;
 pub use self::forwarded_headers::{MAX_HEADERS, MAX_VALUE_CHARS, is_converted};
 use self::header::Header;
 use self::layout::Layout;
-pub use self::local::{SplitMessage, prepared, split_message};
+pub use self::local_message::{LocalMessage, addresses_in, without_line_end};
 pub use self::original::{
     Original, decoded_headers, envelope_sender, names_unchecked_senders, with_sender,
 };
@@ -64,7 +65,7 @@ pub use self::rules::{MailRules, Rules, SenderRule};
 pub use self::sender::{Choice, Claims, check_allowed_from, configured_sender};
 pub use self::size::MAX_MESSAGE_BYTES;
 use self::unlabelled::Unlabelled;
-pub use self::validate::check_sender;
+pub use self::validate::{check_sender, unsupported_target};
 pub use self::versions::Version;
 use crate::mail::{Envelope, line};
 use crate::rules::Rulings;

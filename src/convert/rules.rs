@@ -1,6 +1,7 @@
 //! The settings that steer conversion: the `[mail]` table and the rules.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -28,6 +29,13 @@ pub struct MailRules {
     pub default_domain: Option<String>,
     pub signed: SignedMail,
     pub aliases: BTreeMap<String, Vec<String>>,
+    /// More aliases, in the format of aliases(5).
+    pub aliases_file: Option<PathBuf>,
+    /// A file with the domain of this machine's own mail.
+    pub mailname_file: Option<PathBuf>,
+    /// That domain. With no `default_from`, it completes a sender such as `root@myhost`.
+    #[serde(skip)]
+    pub mailname: Option<String>,
     pub sender_rule: Vec<SenderRule>,
     /// From `notices.postmaster`: who gets mail for a bare `postmaster` if nothing else says.
     #[serde(skip)]

@@ -42,6 +42,7 @@ impl Claims<'_> {
         });
         let found =
             found.or_else(|| Some((configured_sender(mail.default_from.as_ref()?)?, self.from)));
+        let found = found.or_else(|| Some((self.at_mailname(mail)?, self.from)));
         let claimed = found.as_ref().map_or(self.from, |(_, claimed)| claimed);
         let rules = rules.for_senders(&[self.from, claimed]);
         let choice = found.map(|(from, claimed)| {
@@ -51,6 +52,16 @@ impl Claims<'_> {
             Choice { from, replaced }
         });
         (choice, rules)
+    }
+
+    /// A local user's name at this machine's mail domain.
+    fn at_mailname(self, mail: &MailRules) -> Option<Mailbox> {
+        let is_local = |claimed: &&str| address::split(claimed).1.is_none_or(address::is_host_name);
+        let pattern = format!("*@{}", mail.mailname.as_ref()?);
+        [self.from, self.mail_from]
+            .into_iter()
+            .filter(is_local)
+            .find_map(|it| rewritten(it, &pattern))
     }
 }
 

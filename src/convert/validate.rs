@@ -106,7 +106,7 @@ fn check_rule(rule: &SenderRule, earlier: &[SenderRule]) -> Result<(), Complaint
 }
 
 /// What is wrong with a member of an alias that is written in the notation of aliases(5).
-fn unsupported_target(target: &str) -> Option<&'static str> {
+pub fn unsupported_target(target: &str) -> Option<&'static str> {
     let target = target.trim().trim_start_matches('"');
     // An X.400 name starts with a slash too: /G=Ann/S=Lee/@example.com.
     let is_file =
@@ -114,7 +114,7 @@ fn unsupported_target(target: &str) -> Option<&'static str> {
     Some(if is_file || target.starts_with('|') {
         "the relay cannot discard mail, or give it to a file or a command; list addresses only"
     } else if target.starts_with(":include:") {
-        "no file is included; list its addresses here"
+        "no file is included here; list its addresses, or use mail.aliases_file"
     } else if target.starts_with('\\') {
         "leave out the backslash: an alias that lists itself keeps its own copy"
     } else if target.contains(',') && !target.contains('"') {

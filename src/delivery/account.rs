@@ -28,6 +28,9 @@ pub struct Standing {
     /// Bird has said 403 to these. A reload tries again.
     pub messages_forbidden: bool,
     pub suppressions_forbidden: bool,
+    /// Bird has said 401 to the last read.
+    #[serde(skip)]
+    pub key_refused: bool,
 }
 
 impl Standing {
@@ -73,6 +76,7 @@ impl Account {
         self.client.store(client.into());
         let mut standing = self.standing.lock();
         (standing.messages_forbidden, standing.suppressions_forbidden) = (false, false);
+        standing.key_refused = false;
     }
 
     pub async fn page(
@@ -92,6 +96,7 @@ impl Account {
         }
         let (page, report) = self.client.load_full().read_page(read, cursor).await;
         self.pace.lock().note(kind, &report, clock.now().running);
+        self.standing.lock().key_refused = matches!(page, Err(ReadError::BadKey(_)));
         if matches!(page, Err(ReadError::Forbidden)) {
             self.note_forbidden(read);
         }

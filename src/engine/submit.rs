@@ -24,7 +24,8 @@ impl Engine {
     pub async fn submit(&self, message: NewMessage, given: Admission) -> Result<Verdict> {
         let (config, free_bytes) = (self.config.load_full(), self.free_bytes());
         let mut needs = Vec::from_iter(message.receipt_keys().into_iter().map(Need::Receipt));
-        let ((wake, woken), mode) = (oneshot::channel(), given.mode);
+        let (wake, woken) = oneshot::channel();
+        let Admission { mode, is_unattended, .. } = given;
         let (verdict, waits_for, wait, commit) = self.command(&needs, |state| {
             let State { queue, scheduler, waiting_clients, .. } = state;
             let wait_at =
@@ -32,7 +33,7 @@ impl Engine {
             let wait = message.payloads.iter().filter_map(wait_at).max().unwrap_or_default();
             let room = (&config.spool, free_bytes);
             let (verdict, is_next) = admission::decide(message, given, room, queue, scheduler);
-            let waits_for = verdict.id().filter(|_| is_next && !wait.is_zero());
+            let waits_for = verdict.id().filter(|_| is_next && !is_unattended && !wait.is_zero());
             waiting_clients.extend(waits_for.map(|id| (id.serial(), (Some(wake), Vec::new()))));
             (verdict, waits_for, wait, queue.commit_needed())
         })?;

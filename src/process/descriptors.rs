@@ -12,6 +12,8 @@ use crate::config::Config;
 const FIXED: usize = 48;
 /// A request's connection, a spare one in the pool, and a segment or a DNS query.
 const PER_REQUEST: usize = 3;
+/// A pickup folder, its two subfolders, its lock and its watch, and a listing or a file.
+const PER_PICKUP: usize = 7;
 /// A client's socket, and a file: the large message that it sends, or the segment that it is shown.
 const PER_CLIENT: usize = 2;
 /// SMTP sockets that have no session: they are just accepted, or being turned away or closed.
@@ -62,7 +64,7 @@ fn concurrency(config: &Config) -> usize {
 }
 
 fn sessions_that_fit(config: &Config) -> usize {
-    let mail = FIXED + PER_REQUEST * concurrency(config);
+    let mail = FIXED + PER_PICKUP * config.pickup.len() + PER_REQUEST * concurrency(config);
     let listeners = config.listener.len() + spare_smtp_sockets(config);
     let admin = PER_CLIENT * (http_connections() + control_connections());
     LIMIT.saturating_sub(mail + listeners + admin) / PER_CLIENT

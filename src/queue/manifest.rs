@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::id::{Flow, Principal, QueueId};
-use super::receipt::{Fate, Fingerprint, Known, Receipt, ReceiptKey};
+use super::receipt::{Fate, Fingerprint, Receipt, ReceiptKey};
 use super::request::Request;
 use super::rows::decode;
 use crate::clock::{Moment, Stamp};
@@ -48,7 +48,7 @@ impl Summary {
 
     /// Its client named it with an idempotency key.
     pub fn is_keyed(&self) -> bool {
-        self.fingerprint.is_some_and(|fingerprint| fingerprint.known == Known::ByKey)
+        self.fingerprint.is_some_and(|fingerprint| fingerprint.known.is_keyed())
     }
 
     /// One for each recipient, in order. None if the message cannot be known again.

@@ -26,6 +26,15 @@ pub enum Known {
     ByHeader,
     /// Nothing in it tells one sending from the next.
     ByContentAlone,
+    /// By the name that the relay gave its file in a pickup folder. Absorbs every repeat too.
+    ByFile,
+}
+
+impl Known {
+    /// Whether equal fingerprints prove that two messages are one.
+    pub fn is_keyed(self) -> bool {
+        matches!(self, Self::ByKey | Self::ByFile)
+    }
 }
 
 /// Stands for a principal, a message's identity and its decoded content.
@@ -94,7 +103,10 @@ impl Receipt {
             Fate::Refused(_) => now.at_most_since(self.issued),
         };
         match (self.known, self.acknowledged) {
-            (_, Some(at)) => LIFE_KEYED.saturating_sub(since_send.min(now.at_most_since(at))),
+            // A file that a crash has left behind is found again, however long the relay was down.
+            (known, Some(at)) if known != Known::ByFile => {
+                LIFE_KEYED.saturating_sub(since_send.min(now.at_most_since(at)))
+            }
             (Known::ByContentAlone, _) if matches!(self.fate, Fate::Sent(_)) => {
                 LIFE_UNIDENTIFIED.saturating_sub(since_send)
             }

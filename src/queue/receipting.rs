@@ -3,7 +3,7 @@
 use super::changes::Queue;
 use super::event::Event;
 use super::id::QueueId;
-use super::receipt::{DATE_TOLERANCE, Fate, Known, Receipt, ReceiptKey};
+use super::receipt::{DATE_TOLERANCE, Fate, Receipt, ReceiptKey};
 use super::request::Request;
 use super::rows::Row;
 
@@ -59,7 +59,7 @@ impl Queue {
         if let Some(copy) = self.copy_of(&receipt).filter(|copy| !copy.absorbed) {
             self.update(copy.id(), |copy| copy.absorbed = true);
         }
-        if receipt.known != Known::ByKey {
+        if !receipt.known.is_keyed() {
             self.set_receipt(key, receipt.id, None);
         } else if receipt.acknowledged.replace(self.now).is_none() {
             self.set_receipt(key, receipt.id, Some(receipt));

@@ -155,7 +155,7 @@ impl When {
         })
     }
 
-    pub(super) fn matches_origin(&self, Origin { user, client, listener }: &Origin) -> bool {
+    pub fn matches_origin(&self, Origin { user, client, listener }: &Origin) -> bool {
         let has_client =
             |Network(net): &_| client.is_some_and(|it| net.contains(&it.to_canonical()));
         self.matches_user(user.as_deref())

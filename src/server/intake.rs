@@ -14,11 +14,11 @@ use super::front::{self, LARGE_MESSAGE, Submission};
 use crate::admission::{Admission, Verdict};
 use crate::clock::Moment;
 use crate::cluster::Cluster;
-use crate::convert::{Rejection, convert, heading};
+use crate::convert::{Charset, Identity, Rejection, convert, heading};
 use crate::engine::{Engine, Halted};
 use crate::mail::{Envelope, Origin, Route};
 use crate::queue::{Event, NewMessage, NotKept, Summary};
-use crate::rules::{Limiter, Rulings, Runaways};
+use crate::rules::{Limiter, OnExhausted, Rulings, Runaways};
 use crate::smtp::Reply;
 use crate::upstream;
 
@@ -57,12 +57,14 @@ async fn prepare_without_blocking(submission: Submission) -> Result<Prepared, Jo
 
 /// Consumes the raw message, so that its memory is free before the commit.
 fn prepare(submission: Submission) -> Prepared {
-    let Submission { envelope, data, config, listener, user, peer, .. } = submission;
-    let rules = config.rules_for_client(Some(&listener), user.as_deref(), Some(peer));
+    let Submission { envelope, data, config, listener, user, peer, file } = submission;
+    let mut rules = config.rules_for_client(listener.as_deref(), user.as_deref(), Some(peer));
+    let of_folder = file.as_ref().and_then(|file| Charset::named(file.charset.as_ref()?));
+    rules.charset = of_folder.or(rules.charset);
     let origin = Origin {
         user: user.as_ref().map(|user| user.name.clone()),
         client: Some(peer),
-        listener: Some(listener.address),
+        listener: listener.map(|listener| listener.address),
     };
     let mut converted = convert(&envelope, &data, &rules).map_err(|rejection| {
         let ((from, subject, message_id), mail_from) = (heading(&data), envelope.mail_from.clone());
@@ -79,6 +81,9 @@ fn prepare(submission: Submission) -> Prepared {
         )
     })?;
     drop(data);
+    if let Some(file) = file.filter(|_| !matches!(converted.identity, Identity::Key(_))) {
+        converted.identity = Identity::File(file.name);
+    }
     let (rulings, changes) = (converted.rulings.clone(), std::mem::take(&mut converted.changes));
     Ok((upstream::prepare(converted, envelope.mail_from, origin), rulings, changes))
 }
@@ -120,11 +125,12 @@ impl front::Intake for Intake {
         let (mail_from, size) = (submission.envelope.mail_from.clone(), submission.data.len());
         let rcpt_to = submission.envelope.rcpt_to.clone();
         let to = rcpt_to.join(" ");
+        let file = submission.file.as_ref().map(|file| file.name.clone());
         let (message, rulings, changes) = match prepare_without_blocking(submission).await {
             Ok(Ok(prepared)) => prepared,
             Ok(Err(refused)) => {
                 let (Rejection { code, status, reason }, summary) = *refused;
-                info!(%client, user, mail_from, size, code, reason, to, message_id = summary.message_id, "rejected");
+                info!(%client, user, file, mail_from, size, code, reason, to, message_id = summary.message_id, "rejected");
                 self.count("rejected");
                 let reply = Reply::new(code, status, reason);
                 self.not_kept(summary, rcpt_to, &reply);
@@ -140,12 +146,15 @@ impl front::Intake for Intake {
         let routes = BTreeSet::from_iter(message.payloads.iter().map(|it| it.upstream.name()));
         let upstreams =
             Some(Vec::from_iter(routes).join(", ")).filter(|it| it != Route::DEFAULT_NAME);
-        let (mode, now) =
-            (rulings.on_exhausted(), self.engine.clock.now().running.since(Moment(0)));
+        // A file has no writer who could be told to come again, or to go elsewhere.
+        let is_unattended = file.is_some();
+        let mode = if is_unattended { OnExhausted::Queue } else { rulings.on_exhausted() };
+        let now = self.engine.clock.now().running.since(Moment(0));
         let submitted_from = original_from.as_ref().unwrap_or(from);
         let brake = Some(self.limiter.brake(&rulings, origin, submitted_from, now));
         let kept = Arc::<AtomicBool>::default();
-        let given = Admission { mode, brake, kept: kept.clone(), ..Admission::default() };
+        let given =
+            Admission { mode, is_unattended, brake, kept: kept.clone(), ..Admission::default() };
         let verdict = match &self.cluster {
             Some(cluster) => cluster.submit(message, given).await,
             None => self.engine.submit(message, given).await,
@@ -165,7 +174,7 @@ impl front::Intake for Intake {
         let changes = (!changes.is_empty()).then(|| changes.join("; "));
         let told =
             (!matches!(verdict, Verdict::Accepted { remark: None, .. })).then_some(&reply.text);
-        info!(id, %client, user, mail_from, recipients, size, message_id, rules, upstreams, changes, told, to, "{}", verdict.name());
+        info!(id, %client, user, file, mail_from, recipients, size, message_id, rules, upstreams, changes, told, to, "{}", verdict.name());
         // Mail that was kept and withdrawn again has its own rows.
         if verdict.id().is_none() && !kept.load(Relaxed) {
             self.not_kept(summary, rcpt_to, &reply);

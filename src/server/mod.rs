@@ -4,6 +4,9 @@ mod destination;
 pub mod front;
 mod intake;
 pub mod logging;
+mod pickup_mail;
+mod pickups;
+mod reloading;
 mod sandboxed;
 pub mod sighup;
 mod upstreams;
@@ -20,7 +23,7 @@ use tracing::{error, info, warn};
 use crate::admin;
 use crate::clock::system_wall_clock;
 use crate::cluster::Cluster;
-use crate::config::{Config, Listener};
+use crate::config::Config;
 use crate::delivery::Follower;
 use crate::engine::Engine;
 use crate::history::History;
@@ -28,17 +31,20 @@ use crate::mail::Route;
 use crate::process::{descriptors, streams};
 use crate::rules::Limiter;
 use crate::spool::{self, Directory, Disk, Purpose};
-use crate::upstream::bird::Account;
 use crate::{migrate, report};
 use front::Front;
 use futures_util::FutureExt;
 use futures_util::future::join3;
 use intake::Intake;
+use pickups::Pickups;
+use reloading::{Reloader, changes_needing_restart};
 pub use sandboxed::SandboxQuota;
 use upstreams::{Accounts, Upstreams};
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 const HISTORY_INTERVAL: Duration = Duration::from_millis(250);
+/// How often the file of a key that is refused is looked at.
+const KEY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for the upstreams. A request that is cut off goes again.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 /// How long a start waits for a command that has the spool open.
@@ -108,6 +114,7 @@ pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> any
     let mut interrupt = signal(SignalKind::interrupt())?;
     sighup::release();
     descriptors::check(&config);
+    log_oddities(&config);
 
     let config = Arc::new(config);
     let path = spool_path(&config, purpose);
@@ -123,6 +130,7 @@ pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> any
         Purpose::Sandbox => Some(sandboxed::start(quota).await?),
     }
     .unzip();
+    let key_files = reloading::key_files(&config);
     let Upstreams { all: upstreams, accounts, readers } =
         upstreams::make(&config, stand_in.as_ref(), &Accounts::new())?;
     let engine = open_when_free(&config, &path, purpose).await?;
@@ -164,12 +172,14 @@ pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> any
     engine.connect(upstreams)?;
     follower.connect(readers, true);
     let limiter = Arc::<Limiter>::default();
-    front.start(Arc::new(Intake {
+    let intake = Arc::new(Intake {
         engine: engine.clone(),
         cluster: cluster.clone(),
         limiter: limiter.clone(),
         runaways: admin.runaways(),
-    }));
+    });
+    front.start(intake.clone());
+    let pickups = Pickups::start(&intake, admin.pickup_board(), purpose)?;
     let mut reloads = admin.reload_requests();
     admin.ready();
     info!("ready");
@@ -181,16 +191,30 @@ pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> any
         ));
     }
 
+    let mut reloader = Reloader {
+        engine: &engine,
+        follower: &follower,
+        front: &front,
+        spool: path.clone(),
+        sandbox: stand_in,
+        first: accounts,
+        key_files,
+    };
     loop {
         let asker = tokio::select! {
+            () = tokio::time::sleep(KEY_INTERVAL) => {
+                reloader.renew_refused_keys();
+                continue;
+            }
             _ = hang_up.recv() => None,
             asker = reloads.recv() => asker,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             fault = engine.halted() => return Err(fault.into()),
         };
-        match reload(&engine, &follower, &front, &path, stand_in.as_ref(), &accounts) {
+        match reloader.reload() {
             Ok(()) => {
+                log_oddities(&engine.config.load());
                 limiter.keep_only(&engine.config.load().rule);
                 let changes = changes_needing_restart(&config, &engine.config.load());
                 admin.reloaded(changes.clone());
@@ -210,7 +234,7 @@ pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> any
     info!("shutting down");
     admin.stopping();
     let finishing = async {
-        front.shutdown().await;
+        tokio::join!(front.shutdown(), pickups.shutdown());
         if tokio::time::timeout(SHUTDOWN_GRACE, engine.finish_attempts()).await.is_err() {
             warn!("not every request has been answered; those go again at the next start");
         }
@@ -233,6 +257,14 @@ pub async fn serve(config: Config, purpose: Purpose, quota: SandboxQuota) -> any
     Ok(())
 }
 
+/// What is no mistake, but is not what its author meant.
+fn log_oddities(config: &Config) {
+    config.left_out.iter().for_each(|reason| warn!(reason, "an alias is not followed"));
+    for (variable, meant) in crate::config::misspelt_variables() {
+        warn!(variable, meant, "this variable sets no key");
+    }
+}
+
 /// Blocks on the disk, and so has a thread of its own.
 async fn tend_history(engine: Arc<Engine>, history: Arc<History>) {
     loop {
@@ -241,51 +273,4 @@ async fn tend_history(engine: Arc<Engine>, history: Arc<History>) {
         tokio::time::sleep(if has_more { Duration::from_millis(1) } else { HISTORY_INTERVAL })
             .await;
     }
-}
-
-/// All or nothing. `first` are the accounts that the relay started with.
-fn reload(
-    engine: &Arc<Engine>,
-    follower: &Follower,
-    front: &Front,
-    spool: &Path,
-    sandbox: Option<&Account>,
-    first: &Accounts,
-) -> anyhow::Result<()> {
-    let old = engine.config.load_full();
-    let config = match &old.source {
-        Some(file) => Arc::new(Config::load(Some(file))?),
-        None => old.clone(),
-    };
-    let Upstreams { all: upstreams, accounts, readers } = upstreams::make(&config, sandbox, first)?;
-    destination::check(spool, &accounts, &engine.snapshot()?.tally)?;
-    front.reload(config.clone())?;
-    if let Err(error) = destination::note(spool, &accounts) {
-        warn!(error = format!("{error:#}"), "the spool's destination is not noted");
-    }
-    descriptors::check(&config);
-    engine.config.store(config);
-    follower.connect(readers, true);
-    Ok(engine.connect(upstreams)?)
-}
-
-/// What `loaded` asks for that a relay which started with `started` cannot change while it runs.
-fn changes_needing_restart(started: &Config, loaded: &Config) -> Vec<String> {
-    let mut changes = Vec::new();
-    let mut bound = Vec::from_iter(started.listener.iter().map(|listener| listener.address));
-    for Listener { address, .. } in &loaded.listener {
-        match bound.iter().position(|old| old == address) {
-            Some(at) => drop(bound.remove(at)),
-            None => changes.push(format!("the new listener on {address}")),
-        }
-    }
-    changes.extend(bound.iter().map(|address| format!("the removed listener on {address}")));
-    let fixed = [
-        ("spool.path", started.spool.path != loaded.spool.path),
-        ("http.address", started.http.address != loaded.http.address),
-        ("[log]", started.log != loaded.log),
-        ("[cluster]", started.cluster != loaded.cluster),
-    ];
-    changes.extend(fixed.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.into()));
-    changes
 }

@@ -42,10 +42,15 @@ tests:
       - { series: 'bird_relay_cluster_absent_relays{instance="bereft"}', values: 1x70 }
       - { series: 'bird_relay_reload_failed{instance="stale"}', values: 1x70 }
       - { series: 'bird_relay_history_fault{instance="amnesiac"}', values: 1x70 }
+      - { series: 'bird_relay_pickup_files{instance="well",state="waiting"}', values: 3x70 }
+      - { series: 'bird_relay_pickup_files{instance="aside",state="failed"}', values: 1x70 }
+      - { series: 'bird_relay_pickup_stuck_folders{instance="unmounted"}', values: 1x70 }
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples:
+          - { value: 1, labels: '{alertname="BirdRelayPickup",instance="aside"}' }
+          - { value: 1, labels: '{alertname="BirdRelayPickup",instance="unmounted"}' }
           - { value: 1, labels: '{alertname="BirdRelayDown",instance="down"}' }
           - { value: 1, labels: '{alertname="BirdRelayDrainPaused",instance="stalled"}' }
           - { value: 1, labels: '{alertname="BirdRelayUpstreamPaused",instance="cut off"}' }

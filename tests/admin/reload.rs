@@ -31,3 +31,13 @@ fn a_change_is_in_force_when_it_returns_and_a_mistake_changes_nothing() {
     assert_eq!(stopped.status.code(), Some(4));
     assert_has(&stopped.stderr, &["not running"]);
 }
+
+#[test]
+fn alive_says_whether_the_relay_runs_and_nothing_of_its_mail() {
+    let api = Sandbox::start("");
+    let mut relay = Relay::start(&api, "");
+    relay.run(&["queue", "pause"]).success();
+    assert_eq!(relay.run(&["status", "--alive"]).success().stdout, "");
+    relay.kill();
+    assert_eq!(relay.run(&["status", "--alive"]).status.code(), Some(4));
+}

@@ -220,3 +220,11 @@ fn a_lease_too_short_to_keep_is_a_mistake() {
     let complaint = relay.run(&["serve"]).failure().stderr;
     assert!(complaint.contains("cluster.lease: must be from 2s"), "{complaint}");
 }
+
+#[test]
+fn the_url_can_be_in_a_file() {
+    let (api, redis) = (Sandbox::start(""), Redis::start());
+    let relay = Relay::configure(&api.url, "[cluster]\nredis_url_file = 'url'");
+    let relay = relay.file("url", redis.url() + "\r\n").start();
+    relay.wait_for_log(&["joined the cluster"]);
+}

@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod aliases;
+mod environment;
 mod layers;
 mod mistakes;
 mod reading;

@@ -32,6 +32,22 @@ fn the_key_may_be_in_a_file_as_editors_save_it() {
 }
 
 #[test]
+fn a_rotated_key_file_is_read_again_after_a_401() {
+    let api = Sandbox::start("--key bk_eu1_new");
+    let relay = Relay::configure(&api.url, "[api]\nkey_file = 'key'");
+    let mut relay = relay.without_env("BIRD_API_KEY").file("key", "bk_eu1_old").start();
+    relay.send(&Mail::new("waits")).expect("250");
+    // Neither a file that is half written nor a configuration that is being edited gets in the way.
+    std::fs::write(relay.config_path(), "[api").unwrap();
+    std::fs::write(relay.dir().join("key"), "").unwrap();
+    relay.wait_for_log(&["the new key is not used", "is empty"]);
+    std::fs::write(relay.dir().join("key"), "bk_eu1_new\n").unwrap();
+    api.wait_for_subject("waits");
+    assert_eq!(relay.settle(&api), ["waits"]);
+    assert!(!relay.logs().contains("bk_eu1"));
+}
+
+#[test]
 fn a_missing_key_file_is_named() {
     let api = Sandbox::start("");
     let relay = Relay::configure(&api.url, "[api]\nkey_file = 'nowhere.key'");

@@ -34,7 +34,7 @@ pub fn check(config: &Config, purpose: Purpose, report: &mut Report) {
 
 fn certificate(place: &str, listener: &Listener, report: &mut Report) {
     const SUBJECT: &str = "certificate";
-    const RENEW: &str = "Renew it, then send the relay SIGHUP.";
+    const RENEW: &str = "Renew it, then run `bird-relay reload`.";
     let chain = match load_certificate(listener) {
         Ok(certified) => certified.map(|certified| certified.cert).unwrap_or_default(),
         Err(error) => {
@@ -172,12 +172,15 @@ fn unusable_file(spool: &Path, owner: &Metadata) -> Option<PathBuf> {
 fn secrets(config: &Config, relay: Option<u32>, report: &mut Report) {
     let keys =
         config.listener.iter().filter_map(|l| l.private_key.as_ref().or(l.certificate.as_ref()));
-    let in_config = config.http.token.is_some()
-        || config.cluster.as_ref().is_some_and(|cluster| cluster.redis_url.0.contains('@'));
+    let Config { http, cluster, .. } = config;
+    let in_config = (http.token.is_some() && http.token_file.is_none())
+        || cluster.iter().any(|it| it.redis_url.0.contains('@') && it.redis_url_file.is_none());
     let of_upstreams =
         config.upstream.iter().flat_map(|it| [&it.key_file, &it.password_file]).flatten();
     let files = keys
         .chain(&config.api.key_file)
+        .chain(&http.token_file)
+        .chain(cluster.iter().flat_map(|it| &it.redis_url_file))
         .chain(of_upstreams)
         .chain(config.source.iter().filter(|_| in_config));
     let files: std::collections::BTreeSet<_> =

@@ -1,8 +1,10 @@
 //! `bird-relay check`: finds what would stop the relay or its mail. Sends no mail and changes nothing.
 
 mod account;
+mod aliases;
 mod files;
 mod findings;
+mod pickup;
 mod ports;
 mod rules;
 mod servers;
@@ -13,7 +15,7 @@ use self::findings::{Finding, Level, Report};
 use super::output::Out;
 use crate::admin::format::counted;
 use crate::cli::global::Global;
-use crate::config::Config;
+use crate::config::{Config, misspelt_variables, variables_in_use};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,12 +29,15 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let mut report = Report::default();
-    match global.load(args.sandbox) {
+    let with_files = |(config, purpose): (Config, _)| Ok((config.with_files()?, purpose));
+    match global.load(args.sandbox).and_then(with_files) {
         Ok((config, purpose)) => {
             describe(&config, &mut report);
+            aliases::check(&config, &mut report);
             rules::check(&config, &mut report);
             ports::check(&config, purpose, &mut report);
             files::check(&config, purpose, &mut report);
+            pickup::check(&config, &mut report);
             if !args.sandbox {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                 runtime.block_on(account::check(&config, args.offline, &mut report));
@@ -41,11 +46,8 @@ pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
             }
         }
         Err(error) if error.downcast_ref::<std::io::Error>().is_some() => {
-            report.fail(
-                "config",
-                error,
-                "Name a file that you may read with --config, or use sudo.",
-            );
+            let advice = "Name a file that exists and that you may read, or use sudo.";
+            report.fail("config", error, advice);
         }
         Err(error) => format!("{error:#}").lines().for_each(|mistake| {
             report.fail("config", mistake, "Correct the file, and check again.");
@@ -84,4 +86,12 @@ fn describe(config: &Config, report: &mut Report) {
             counted(config.user.len() as u64, "user"),
         ),
     );
+    let variables = variables_in_use();
+    if !variables.is_empty() {
+        report.ok("config", format_args!("from the environment: {}", variables.join(", ")));
+    }
+    for (name, meant) in misspelt_variables() {
+        let advice = format!("Two underscores follow the table's name, as in {meant}.");
+        report.warn("config", format_args!("{name} sets no key"), advice);
+    }
 }

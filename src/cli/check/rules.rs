@@ -74,11 +74,13 @@ fn obstacle(when: &When, config: &Config) -> Option<(String, &'static str)> {
         let is_itself = |address: &String| pattern::matches(to, address);
         !to.contains('*') && resolved.is_ok_and(|addresses| !addresses.iter().any(is_itself))
     };
+    let is_pickup = |pickup| when.matches_origin(&config.origin_of(pickup));
+    let is_trusted = || listeners().any(|listener| trusts_a_client(listener, when));
     let (key, cause) = if !has_login && !when.matches_user(None) {
         ("user", "no [[user]] has such a name, in this letter case")
     } else if listeners().next().is_none() {
         ("listener", "no [[listener]] has such an address")
-    } else if !has_login && !listeners().any(|listener| trusts_a_client(listener, when)) {
+    } else if !has_login && !is_trusted() && !config.pickup.iter().any(is_pickup) {
         let key = if when.client.is_some() { "client" } else { "user" };
         (key, "no listener takes mail from such a client without a login")
     } else if when.to.as_ref().is_some_and(|list| list.iter().all(is_replaced_alias)) {

@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(global.config.as_deref())?;
+    let config = Config::load(global.config.as_deref())?.with_aliases()?;
     let user = args.user.as_ref().map(|name| {
         let user = config.user.iter().find(|user| user.name == *name);
         user.with_context(|| format!("the configuration has no user {name:?}"))

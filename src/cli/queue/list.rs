@@ -10,7 +10,7 @@ use crate::admin::control::ControlRequest;
 use crate::admin::entry::Entry;
 use crate::admin::filter::Filter;
 use crate::admin::format::{counted, printable, span};
-use crate::cli::output::{Exit, Out};
+use crate::cli::output::{Exit, Out, remark};
 
 const GAP: usize = 2;
 /// The id, the state and the age.
@@ -41,6 +41,13 @@ pub fn run(mut session: Session, filter: Filter) -> anyhow::Result<ExitCode> {
             out.flush()
         };
         session.walk(doing, |cursor| request(filter.clone(), cursor), print)?;
+    }
+    if filter == Filter::default() {
+        for folder in session.status(&ControlRequest::Status)?.pickup {
+            if let files @ 1.. = folder.waiting + folder.failed {
+                remark(format_args!("not listed: {} in {}", counted(files, "file"), folder.path));
+            }
+        }
     }
     let mut out = session.out;
     match (json, listed) {

@@ -9,7 +9,8 @@ const IGNORED_WITH_VALUE: [&str; 10] = ["A", "B", "C", "e", "h", "L", "O", "R", 
 /// Submit a message from standard input to the running relay.
 ///
 /// The relay is the first listener in the configuration that takes local mail without a login,
-/// or the HOST:PORT in BIRD_RELAY_SMTP. The flags -A, -B, -C, -e, -G, -h, -L, -m, -n, -O, -R,
+/// or the HOST:PORT in BIRD_RELAY_SMTP. While it is down, the message waits in the first pickup
+/// folder. The flags -A, -B, -C, -e, -G, -h, -L, -m, -n, -O, -R,
 /// -U, -V and -X are accepted and ignored.
 #[derive(clap::Parser)]
 #[command(name = "sendmail", no_binary_name = true, args_override_self = true)]
@@ -68,6 +69,11 @@ impl Flags {
         } else {
             format!(" NOTIFY={}", words.join(",").to_uppercase())
         }
+    }
+
+    pub fn wants_no_bounce(&self) -> bool {
+        let parameters = self.rcpt_parameters();
+        !parameters.is_empty() && !parameters.contains("FAILURE")
     }
 
     pub fn dot_ends_input(&self) -> bool {

@@ -1,22 +1,29 @@
 //! `bird-relay sendmail`: hands a message from standard input to the running relay, over SMTP.
-//! It has no queue of its own, so its exit status says whether the relay has the message.
+//! While the relay is down, it leaves the message in a pickup folder.
 
+mod destination;
 mod failure;
 mod flags;
-mod message;
+mod input;
 mod relay;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use self::destination::Destination;
 pub use self::failure::EXIT_STATUSES;
 use self::failure::{ExitStatus, Failure, complain};
 pub use self::flags::Flags;
-use self::message::Message;
 use crate::cli::global::Global;
+use crate::convert::{LocalMessage, addresses_in};
+use crate::mail::{Envelope, ReportWish};
+use crate::pickup::{self, MailFile};
+
+const KEY_HEADER: &str = "X-Bird-Idempotency-Key";
 
 /// The words are parsed apart, since a mistake in them has an exit status of its own.
 #[derive(clap::Args)]
@@ -55,28 +62,28 @@ pub fn run(global: &Global, Args { mut words }: Args) -> anyhow::Result<ExitCode
             .map_err(|error| ExitStatus::Unavailable.because(format!("{error:#}"))),
         _ => send(&global, &flags).map(|()| ExitCode::SUCCESS),
     };
-    Ok(done.unwrap_or_else(|Failure { status, cause }| {
+    Ok(done.unwrap_or_else(|Failure { status, cause, .. }| {
         complain(cause);
         ExitCode::from(status as u8)
     }))
 }
 
 fn send(global: &Global, flags: &Flags) -> Result<(), Failure> {
-    let address = || relay::address(global.config.as_deref());
+    let destination = || Destination::find(global.config.as_deref());
     match flags.mode.as_str() {
         "m" => {}
-        "s" => return relay::pipe_through(&address()?),
+        "s" => return relay::pipe_through(&destination().address?),
         _ => return Err(ExitStatus::Usage.because("the only -b modes are -bm, -bp and -bs")),
     }
     let mut recipients = Vec::new();
     for word in &flags.recipients {
-        recipients.extend(message::addresses(word)?);
+        recipients.extend(addresses_in(word)?);
     }
     if recipients.is_empty() && !flags.recipients_from_headers {
         return Err(ExitStatus::Usage.because("no recipient; name one, or use -t"));
     }
-    let address = address()?;
-    let message = Message::read(std::io::stdin().lock(), flags.dot_ends_input())?;
+    let Destination { address, folder } = destination();
+    let mut message = input::read(std::io::stdin().lock(), flags.dot_ends_input())?;
     if flags.recipients_from_headers {
         recipients.extend(message.recipients()?);
         if recipients.is_empty() {
@@ -85,11 +92,49 @@ fn send(global: &Global, flags: &Flags) -> Result<(), Failure> {
     }
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let sender = match &flags.sender {
-        Some(given) => message::addresses(given)?.into_iter().next().unwrap_or_default(),
+        Some(given) => addresses_in(given)?.into_iter().next().unwrap_or_default(),
         None => format!("{}@{host}", login_name()),
     };
-    let data = message.complete(&sender, flags.full_name.as_deref(), &host);
-    relay::submit(&address, &sender, recipients, &data, flags)
+    input::complete(&mut message, &sender, flags.full_name.as_deref(), &host);
+    let mut seen = std::collections::HashSet::new();
+    recipients.retain(|recipient| seen.insert(recipient.to_lowercase()));
+
+    let connection = address.and_then(|address| relay::connect(&address));
+    let Some(folder) = folder else {
+        return relay::submit(connection?, &sender, &recipients, &message.to_bytes(), flags);
+    };
+    let failure = match connection {
+        Ok(smtp) => {
+            // If the relay dies before its reply, this tells it that the file is the same message.
+            if !message.has(&[KEY_HEADER]) {
+                message.add(KEY_HEADER, &ulid::Ulid::generate().to_string());
+            }
+            match relay::submit(smtp, &sender, &recipients, &message.to_bytes(), flags) {
+                Err(failure) if failure.is_relay_gone => failure,
+                answered => return answered,
+            }
+        }
+        Err(failure) => failure,
+    };
+    leave(&folder, Envelope::new(sender, recipients), message, flags).map_err(|error| {
+        let (cause, folder) = (&failure.cause, folder.display());
+        failure.status.because(format!("{cause}; and {folder} cannot take the message: {error}"))
+    })
+}
+
+fn leave(
+    folder: &Path,
+    mut envelope: Envelope,
+    message: LocalMessage,
+    flags: &Flags,
+) -> std::io::Result<()> {
+    let unreported = envelope.rcpt_to.iter().filter(|_| flags.wants_no_bounce());
+    envelope.report_wishes = unreported.map(|to| (to.clone(), ReportWish::NEVER)).collect();
+    let file = pickup::leave(folder, &MailFile::new(envelope, message))?;
+    if flags.verbose {
+        complain(format_args!("the relay is not there; the message waits in {}", file.display()));
+    }
+    Ok(())
 }
 
 /// PHP-FPM clears the environment, and a container may run as a user that has no entry.

@@ -185,8 +185,9 @@ impl<'a, I: Intake> Client<'a, I> {
             data,
             peer: self.address,
             config: self.settings.config.clone(),
-            listener: self.settings.listener.clone(),
+            listener: Some(self.settings.listener.clone()),
             user: self.user().cloned(),
+            file: None,
         };
         let intake = self.intake;
         let mut submit = Box::pin(async move { intake.submit(submission).await });

@@ -30,7 +30,7 @@ use tracing::info;
 pub use self::body::LARGE_MESSAGE;
 use self::settings::Settings;
 use self::shared::Shared;
-pub use self::submission::{Intake, Submission};
+pub use self::submission::{Intake, PickedUp, Submission};
 pub use self::tls::load_certificate;
 use crate::config::{Config, Listener};
 use crate::process::Counters;

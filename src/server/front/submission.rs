@@ -7,16 +7,24 @@ use crate::config::{Config, Listener, User};
 use crate::mail::{Envelope, Origin};
 use crate::smtp::Reply;
 
-/// A message whose DATA has ended.
+/// A message whose DATA has ended, or whose file is finished.
 pub struct Submission {
     pub envelope: Envelope,
     /// Unstuffed, without the final dot.
     pub data: Vec<u8>,
     pub peer: IpAddr,
     pub config: Arc<Config>,
-    pub listener: Arc<Listener>,
+    pub listener: Option<Arc<Listener>>,
     /// Only if the password was verified.
     pub user: Option<Arc<User>>,
+    pub file: Option<PickedUp>,
+}
+
+/// The file in a pickup folder that a message was read from.
+pub struct PickedUp {
+    /// The name that the relay gave it, which no other file has had.
+    pub name: String,
+    pub charset: Option<String>,
 }
 
 /// Where the listeners hand their mail.

@@ -1,29 +1,26 @@
-//! Reads a message as local programs write it, and makes it fit for SMTP. The converter says
-//! where the header ends, so that text means the same here as it does over SMTP.
+//! A message as a local program writes it, for `sendmail` or in a file. The converter says where
+//! its header ends, so that text means the same here as it does over SMTP.
 
-use std::io::BufRead;
-
-use super::failure::{ExitStatus, Failure};
-use crate::convert::{self, MAX_MESSAGE_BYTES, SplitMessage, implied_envelope};
+use super::implied_envelope;
+use super::local::{SplitMessage, prepared, split_message};
+use super::rejection::Rejection;
 
 const RECIPIENTS: [&str; 3] = ["To", "Cc", "Bcc"];
 const RESENT_RECIPIENTS: [&str; 3] = ["Resent-To", "Resent-Cc", "Resent-Bcc"];
 
 /// Every line ends in CRLF.
-pub struct Message {
+pub struct LocalMessage {
     /// Each name with its value, which may be folded.
     fields: Vec<(String, Vec<u8>)>,
     body: Vec<u8>,
 }
 
-impl Message {
-    pub fn read(input: impl BufRead, dot_ends: bool) -> Result<Self, Failure> {
-        let input = read_input(input, dot_ends)?;
-        let unfit = |refusal: convert::Rejection| ExitStatus::DataError.because(refusal.reason);
-        let data = convert::prepared(&input).map_err(unfit)?;
+impl LocalMessage {
+    pub fn parse(input: &[u8]) -> Result<Self, Rejection> {
+        let data = prepared(input)?;
         // Of equal length, so the body can be taken from the original.
         let masked = without_inner_crs(&data);
-        let SplitMessage { fields, body } = convert::split_message(&masked).map_err(unfit)?;
+        let SplitMessage { fields, body } = split_message(&masked)?;
         let fields =
             fields.iter().map(|(name, value)| (name.to_string(), with_crlf(value))).collect();
         Ok(Self { fields, body: with_crlf(&data[data.len() - body.len()..]) })
@@ -34,28 +31,33 @@ impl Message {
         named.map(|(_, value)| value.as_slice())
     }
 
-    fn has(&self, names: &[&str]) -> bool {
+    pub fn has(&self, names: &[&str]) -> bool {
         self.values(names).next().is_some()
     }
 
+    /// Removes the fields of this name, and gives their values.
+    pub fn take(&mut self, name: &str) -> Vec<String> {
+        let taken = self.fields.extract_if(.., |(own, _)| own.eq_ignore_ascii_case(name));
+        taken.map(|(_, value)| String::from_utf8_lossy(value.trim_ascii()).into()).collect()
+    }
+
+    pub fn add(&mut self, name: &str, value: &str) {
+        self.fields.push((name.into(), format!(" {value}\r\n").into()));
+    }
+
+    /// The address in From. Empty if there is none.
+    pub fn author(&self) -> Result<String, Rejection> {
+        Ok(address_lists(self.values(&["From"]))?.into_iter().next().unwrap_or_default())
+    }
+
     /// A message that is being sent on goes to its new recipients only (RFC 5322 3.6.6).
-    pub fn recipients(&self) -> Result<Vec<String>, Failure> {
+    pub fn recipients(&self) -> Result<Vec<String>, Rejection> {
         let names = if self.has(&RESENT_RECIPIENTS) { &RESENT_RECIPIENTS } else { &RECIPIENTS };
         address_lists(self.values(names))
     }
 
-    /// The bytes to send: with Bcc emptied, and with the headers that local programs leave out.
-    pub fn complete(self, sender: &str, full_name: Option<&str>, host: &str) -> Vec<u8> {
-        let mut added = String::new();
-        // Without it, the relay could take a second, equal cron mail for a retry of the first.
-        if !self.has(&["Message-ID"]) {
-            added += &format!("Message-ID: <{}@{host}>\r\n", ulid::Ulid::generate());
-        }
-        if let Some(name) = full_name.filter(|_| !sender.is_empty() && !self.has(&["From"])) {
-            let name =
-                name.replace(char::is_control, " ").replace('\\', r"\\").replace('"', "\\\"");
-            added += &format!("From: \"{name}\" <{sender}>\r\n");
-        }
+    /// The bytes to send, with Bcc emptied.
+    pub fn to_bytes(&self) -> Vec<u8> {
         let mut data = Vec::new();
         for (name, value) in &self.fields {
             // The field itself stays: without it, those before it might be read as text.
@@ -63,36 +65,17 @@ impl Message {
             let value = if is_blind || value.is_empty() { b"\r\n" } else { &value[..] };
             data.extend([name.as_bytes(), b":", value].concat());
         }
-        data.extend_from_slice(added.as_bytes());
         data.extend_from_slice(b"\r\n");
         data.extend_from_slice(&self.body);
         data
     }
 }
 
-fn read_input(input: impl BufRead, dot_ends: bool) -> Result<Vec<u8>, Failure> {
-    let max = MAX_MESSAGE_BYTES;
-    let (mut input, mut data) = (input.take(max + 1), Vec::new());
-    loop {
-        let start = data.len();
-        let read =
-            input.read_until(b'\n', &mut data).map_err(|e| ExitStatus::IoError.because(e))?;
-        if read == 0 || dot_ends && without_line_end(&data[start..]) == b"." {
-            data.truncate(start);
-            break;
-        }
-    }
-    if input.limit() == 0 {
-        return Err(ExitStatus::DataError.because(format!("the message is over {max} bytes")));
-    }
-    Ok(data)
-}
-
 fn is_line_end(byte: &u8) -> bool {
     matches!(byte, b'\r' | b'\n')
 }
 
-fn without_line_end(line: &[u8]) -> &[u8] {
+pub fn without_line_end(line: &[u8]) -> &[u8] {
     &line[..line.iter().rposition(|byte| !is_line_end(byte)).map_or(0, |last| last + 1)]
 }
 
@@ -123,8 +106,8 @@ fn is_among(name: &str, names: &[&str]) -> bool {
     names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
 }
 
-/// The addresses in one argument, which may be a list and have display names.
-pub fn addresses(argument: &str) -> Result<Vec<String>, Failure> {
+/// The addresses in one argument or field, which may be a list and have display names.
+pub fn addresses_in(argument: &str) -> Result<Vec<String>, Rejection> {
     match argument.trim() {
         "" | "<>" => Ok(Vec::new()),
         list if list.contains([',', '<', '(']) || list.contains(char::is_control) => {
@@ -135,11 +118,10 @@ pub fn addresses(argument: &str) -> Result<Vec<String>, Failure> {
 }
 
 /// Reads the values of address headers as the relay will.
-fn address_lists<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<String>, Failure> {
+fn address_lists<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<String>, Rejection> {
     let fields = values.into_iter().flat_map(|value| [b"To:", value.trim_ascii_end(), b"\r\n"]);
     let header: Vec<u8> = fields.flatten().chain(b"\r\n").copied().collect();
-    let envelope =
-        implied_envelope(&header).map_err(|e| ExitStatus::DataError.because(e.reason))?;
+    let envelope = implied_envelope(&header)?;
     // A local name keeps its comment, as in `root (Cron Daemon)`.
     let bare = |address: String| match address.split_once('(') {
         Some((name, _)) if !name.contains(['@', '"']) => name.trim().to_owned(),

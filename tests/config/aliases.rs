@@ -1,0 +1,70 @@
+//! /etc/aliases and /etc/mailname.
+
+use crate::support::{Mail, Relay, Sandbox, run_with_input};
+
+const FILES: &str = "[mail]\naliases_file = 'aliases'\nmailname_file = 'mailname'\n";
+
+fn start(toml: &str, aliases: &str, mailname: &str) -> (Sandbox, Relay) {
+    let api = Sandbox::start("");
+    let relay = Relay::configure(&api.url, &format!("{FILES}{toml}"));
+    let relay = relay.file("aliases", aliases).file("mailname", mailname);
+    (api, relay.file("team", "# Two\ncy@example.org\ndi@example.org\n").start())
+}
+
+fn resolved(api: &Sandbox, relay: &Relay, name: &str) -> String {
+    relay.send(&Mail::new(name).to(&[name])).expect("250");
+    api.wait_for_subject(name).recipients().join(" ").replace("@example.org", "")
+}
+
+#[test]
+fn the_file_is_read_as_postfix_reads_it() {
+    let aliases = "\u{feff}# See aliases(5)\r\nPostmaster:    root\r\n\r\n\
+                   root: al@example.org,\r\n# Away\r\n\t\"Doe, Bo\" <bo@example.org> # On call\r\n\
+                   team: :include:team\r\nown: \\own, al@example.org\r\nwins: al@example.org\r\n";
+    let (api, relay) = start("aliases.Wins = ['toml@example.org']", aliases, "example.org\n");
+    for (name, members) in [
+        ("postmaster", "al bo"),
+        ("team", "cy di"),
+        ("own", "own al"),
+        ("wins", "toml"),
+        ("ed", "ed"),
+    ] {
+        assert_eq!(resolved(&api, &relay, name), members);
+    }
+    std::fs::write(relay.dir().join("aliases"), "root: new@example.org").unwrap();
+    relay.run(&["reload"]).success();
+    assert_eq!(resolved(&api, &relay, "root"), "new");
+}
+
+#[test]
+fn what_the_relay_cannot_follow_is_reported_and_never_becomes_an_address() {
+    let aliases = "nobody: /dev/null\nrt: \"|/usr/bin/rt --queue a, b\"\nlog: /var/log/m, al@example.org\n\
+                   no colon\nping: pong\npong: ping\n";
+    let (api, relay) = start("", aliases, "example.org");
+    for name in ["nobody", "rt", "ping"] {
+        relay.send(&Mail::new(name).to(&[name])).expect("550").containing("leads to nobody");
+    }
+    assert_eq!(resolved(&api, &relay, "log"), "al");
+    let report = relay.run(&["check", "--offline"]).stdout;
+    for piece in ["aliases:1: a member of nobody", "aliases:4: this line", "nobody, ping, pong, rt"]
+    {
+        assert!(report.contains(piece), "{report}");
+    }
+    relay.wait_for_log(&["an alias is not followed", "aliases:2"]);
+}
+
+#[test]
+fn the_mailname_completes_a_local_sender_unless_there_is_a_default() {
+    let cron = |toml, mailname| {
+        let (api, relay) = start(toml, "root: ops@example.org", mailname);
+        let mut sendmail = relay.command(&["sendmail", "-froot@myhost", "root"]);
+        let finished = run_with_input(&mut sendmail, "From: root (Cron Daemon)\n\nHi\n");
+        finished.status.success().then(|| api.wait_for(1)[0].sender().to_owned())
+    };
+    assert_eq!(cron("", "example.com\n").unwrap(), "root@example.com");
+    assert_eq!(
+        cron("default_from = 'host@example.com'", "example.com").unwrap(),
+        "host@example.com"
+    );
+    assert_eq!([cron("", "localhost"), cron("", "nas.lan"), cron("", "")], [None, None, None]);
+}
