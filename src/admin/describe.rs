@@ -51,7 +51,7 @@ impl Status {
             add(true, "The relay is not running, so nothing is taken or sent.".into(), advice);
         }
         self.pauses().into_iter().for_each(|(what, advice)| add(true, what, advice));
-        let make_room = "Free some space, delete mail, or raise the limit and send SIGHUP.";
+        let make_room = "Free some space, delete mail, or raise the limit and reload the relay.";
         if let Some(reason) = &self.spool.full {
             add(true, format!("New mail is refused: {reason}."), make_room.into());
         } else if let Some(reason) = self.spool.filling() {
@@ -60,7 +60,7 @@ impl Status {
         for principal in &self.spool.full_principals {
             let advice = format!(
                 "Waiting, failed and quarantined mail all count; {} shows it. Delete some, or raise the limit \
-                 and send SIGHUP.",
+                 and reload the relay.",
                 self.command("queue list")
             );
             add(true, principal.describe(), advice);
@@ -91,7 +91,7 @@ impl Status {
                 "The limit of {rule:?} has deferred {messages}, last of {whose}, {ago} ago."
             );
             let advice = "Their clients still have them. If a program is in a loop, stop it; else \
-                          raise the limit and send SIGHUP.";
+                          raise the limit and reload the relay.";
             add(false, what, advice.into());
         }
         for Runaway { from, to, submitter, messages } in &self.runaways {
@@ -103,7 +103,7 @@ impl Status {
         }
         if let Some(fault) = &self.reload_fault {
             let advice = format!(
-                "The old configuration is in use, and a restart may fail. Run {}, then send SIGHUP.",
+                "The old configuration is in use, and a restart may fail. Run {}, then reload.",
                 self.command("check")
             );
             add(false, format!("The last reload failed: {}.", fault.replace('\n', "; ")), advice);
@@ -111,7 +111,7 @@ impl Status {
         if !self.restart_for.is_empty() {
             let what = format!("A restart is needed for: {}.", self.restart_for.join(", "));
             let advice = "The rest of the file is in use. Restart the relay, or undo the change \
-                          and send SIGHUP.";
+                          and reload the relay.";
             add(false, what, advice.into());
         }
         let of_folders = self.pickup.iter().flat_map(|folder| folder.concerns());

@@ -85,7 +85,7 @@ impl Status {
                 ),
                 format!(
                     "That mail goes to no other upstream. Configure one of this name and kind, and \
-                     send SIGHUP; {} shows the mail.",
+                     reload the relay; {} shows the mail.",
                     command("queue list")
                 ),
             ),

@@ -35,7 +35,7 @@ pub struct Status {
     pub sandbox: bool,
     pub version: String,
     pub uptime_seconds: Option<u64>,
-    /// Why the last SIGHUP changed nothing.
+    /// Why the last reload changed nothing.
     pub reload_fault: Option<String>,
     /// The reloaded changes that only a restart applies.
     pub restart_for: Vec<String>,

@@ -6,6 +6,7 @@ mod support;
 mod aliases;
 mod environment;
 mod layers;
+mod links;
 mod mistakes;
 mod reading;
 mod reference;

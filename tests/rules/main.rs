@@ -5,6 +5,7 @@ mod support;
 
 mod actions;
 mod explaining;
+mod from_postfix;
 mod kept;
 mod limits;
 mod matching;

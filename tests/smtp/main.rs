@@ -10,6 +10,7 @@ mod dialogue;
 mod intake;
 mod limits;
 mod memory;
+mod old_tls;
 mod parsers;
 mod proxy;
 mod running;

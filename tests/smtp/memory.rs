@@ -81,7 +81,7 @@ fn many_large_messages_at_once_wait_their_turn() {
 }
 
 #[test]
-#[ignore = "needs 7 GB of disk and a release build; see docs/smtp.md"]
+#[ignore = "needs 7 GB of disk and a release build; see docs/guarantees.md"]
 fn two_hundred_clients_send_fifteen_megabytes_at_once() {
     send_at_once(200, 15_000_000);
 }
