@@ -22,6 +22,7 @@ impl Table {
                 "password_hash" => HASH,
                 "kind" => "smtp'\nurl = 'smtp://mail.example.com",
                 "name" => "ann",
+                "path" => "/srv/pickup",
                 "redis_url" => "redis://127.0.0.1",
                 _ => "a@example.com",
             };

@@ -1,6 +1,6 @@
 //! The examples of docs/from-postfix.md, as the one file that they make together.
 
-use crate::support::{Authority, Host, KEY, free_port, repository};
+use crate::support::{Authority, Host, KEY, free_port, repository, user};
 use crate::*;
 
 const ARCHIVE: &str = "archive@example.com";
