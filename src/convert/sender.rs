@@ -37,12 +37,13 @@ impl Claims<'_> {
     /// Chooses the sender, and leaves of `rules` those that match it. `when.from` is compared with
     /// the From, and with the envelope's sender too where that takes the place of an unusable From.
     pub fn choose(self, rules: &RuleSet, mail: &MailRules) -> (Option<Choice>, RuleSet) {
-        let found = [self.from, self.mail_from].into_iter().find_map(|claimed| {
-            Some((sender_for(claimed, &rules.for_senders(&[claimed]), mail)?, claimed))
-        });
+        let completed = self.at_mailname(mail);
+        let by_rules =
+            |claimed| Some((sender_for(claimed, &rules.for_senders(&[claimed]), mail)?, claimed));
+        let found = [self.from, self.mail_from].into_iter().find_map(by_rules);
         let found =
             found.or_else(|| Some((configured_sender(mail.default_from.as_ref()?)?, self.from)));
-        let found = found.or_else(|| Some((self.at_mailname(mail)?, self.from)));
+        let found = found.or_else(|| by_rules(&completed.as_ref()?.email));
         let claimed = found.as_ref().map_or(self.from, |(_, claimed)| claimed);
         let rules = rules.for_senders(&[self.from, claimed]);
         let choice = found.map(|(from, claimed)| {
@@ -54,7 +55,7 @@ impl Claims<'_> {
         (choice, rules)
     }
 
-    /// A local user's name at this machine's mail domain.
+    /// A local user's name at this machine's mail domain. As in Postfix, the rules may then rewrite it.
     fn at_mailname(self, mail: &MailRules) -> Option<Mailbox> {
         let is_local = |claimed: &&str| address::split(claimed).1.is_none_or(address::is_host_name);
         let pattern = format!("*@{}", mail.mailname.as_ref()?);

@@ -57,7 +57,10 @@ impl MailRules {
             if self.returns_to(name) {
                 return complain("this alias leads back to itself through another");
             }
-            if let Err(rejection) = resolve_recipient(name, self) {
+            // The files may complete it. They are read later, and `check` then tries every alias.
+            if !self.has_files()
+                && let Err(rejection) = resolve_recipient(name, self)
+            {
                 return complain(&rejection.reason);
             }
         }
@@ -72,6 +75,11 @@ impl MailRules {
             pending.extend(listed.map(|(next, _)| next).filter(|n| *n != name && seen.insert(*n)));
         }
         seen.contains(start)
+    }
+
+    /// Whether aliases or the default domain also come from the machine's own files.
+    pub fn has_files(&self) -> bool {
+        self.aliases_file.is_some() || self.mailname_file.is_some()
     }
 }
 

@@ -68,3 +68,13 @@ fn the_mailname_completes_a_local_sender_unless_there_is_a_default() {
     );
     assert_eq!([cron("", "localhost"), cron("", "nas.lan"), cron("", "")], [None, None, None]);
 }
+
+#[test]
+fn an_alias_in_the_configuration_can_rely_on_the_files() {
+    let toml = "aliases.alerts = ['root', 'bo']";
+    let (api, relay) = start(toml, "root: al@example.org", "example.org");
+    assert_eq!(resolved(&api, &relay, "alerts"), "al bo");
+    std::fs::write(relay.dir().join("mailname"), "localhost").unwrap();
+    let report = relay.run(&["check", "--offline"]).stdout;
+    assert!(report.contains("mail for alerts is refused"), "{report}");
+}

@@ -10,7 +10,9 @@ const SUBJECT: &str = "aliases";
 const MAX_SHOWN: usize = 5;
 
 pub fn check(Config { mail, left_out, .. }: &Config, report: &mut Report) {
-    let Some(path) = &mail.aliases_file else { return };
+    if !mail.has_files() {
+        return;
+    }
     for line in left_out {
         report.warn(SUBJECT, line, "Replace it with an address, or remove it.");
     }
@@ -20,9 +22,8 @@ pub fn check(Config { mail, left_out, .. }: &Config, report: &mut Report) {
         let names = Vec::from_iter(refused.iter().take(MAX_SHOWN).map(|(name, _)| name.as_str()));
         let more = if refused.len() > MAX_SHOWN { " and others" } else { "" };
         let message = format!("mail for {}{more} is refused: {reason}", names.join(", "));
-        let advice = format!("Let each lead to a full address in {}.", path.display());
-        report.warn(SUBJECT, message, advice);
-    } else if left_out.is_empty() {
+        report.warn(SUBJECT, message, "Let each of these aliases lead to a full address.");
+    } else if let Some(path) = mail.aliases_file.as_ref().filter(|_| left_out.is_empty()) {
         let count = counted(mail.aliases.len() as u64, "name");
         report.ok(SUBJECT, format_args!("{}: {count}", path.display()));
     }
