@@ -1,4 +1,6 @@
 # A relay for the other services on the network "mail", which send to relay:2525. See docs/containers.md.
+name: bird-relay
+
 services:
   relay:
     build: { context: .., dockerfile: config/Dockerfile }
