@@ -28,7 +28,12 @@ pub(super) fn read(path: &Path) -> anyhow::Result<AliasFile> {
             continue;
         }
         let mut targets = Vec::new();
-        for member in with_included(list, path)? {
+        let members = with_included(list, path).unwrap_or_else(|error| {
+            // Were only the other members to get it, nobody would notice who did not.
+            leave_out(format!("every member of {name} is left out: {error:#}"));
+            Vec::new()
+        });
+        for member in members {
             match unsupported_target(&member) {
                 Some(why) => leave_out(format!("a member of {name} is left out: {why}")),
                 None => targets.push(member),
@@ -67,7 +72,7 @@ fn entries(text: &str) -> Vec<(usize, String)> {
 
 fn name_and_list(entry: &str) -> Option<(String, &str)> {
     let (name, list) = entry.split_once(':')?;
-    let name = name.trim();
+    let name = unquoted(name.trim());
     let (local, domain) = address::split(name);
     let is_one_name = address::local_part(local).is_some() && !name.contains('*');
     (is_one_name && domain != Some("")).then(|| (address::key(name), list))
@@ -77,7 +82,7 @@ fn name_and_list(entry: &str) -> Option<(String, &str)> {
 fn with_included(list: &str, path: &Path) -> anyhow::Result<Vec<String>> {
     let mut all = Vec::new();
     for member in members(list) {
-        match member.trim_matches('"').strip_prefix(":include:") {
+        match member.strip_prefix(":include:") {
             Some(included) => {
                 let (text, _) = file::read(&path.with_file_name(included.trim()))?;
                 all.extend(entries(&text).iter().flat_map(|(_, line)| members(line)));
@@ -88,19 +93,41 @@ fn with_included(list: &str, path: &Path) -> anyhow::Result<Vec<String>> {
     Ok(all)
 }
 
+fn unquoted(text: &str) -> &str {
+    let inside = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
+    inside.filter(|inside| !inside.contains('"')).unwrap_or(text)
+}
+
+/// What lies between the commas of `list`, without comments in brackets. Neither counts in quotes.
+fn pieces(list: &str) -> Vec<String> {
+    let (mut pieces, mut piece, mut is_quoted, mut depth) = (Vec::new(), String::new(), false, 0);
+    for c in list.chars() {
+        is_quoted ^= c == '"' && depth == 0;
+        match c {
+            '(' if !is_quoted => depth += 1,
+            ')' if depth > 0 => depth -= 1,
+            _ if depth > 0 => {}
+            ',' if !is_quoted => pieces.push(std::mem::take(&mut piece)),
+            _ => piece.push(c),
+        }
+    }
+    pieces.push(piece);
+    pieces
+}
+
 /// Commas divide them, and between plain addresses spaces do too.
 fn members(list: &str) -> Vec<String> {
-    let mut is_quoted = false;
-    let pieces = list.split(|c| {
-        is_quoted ^= c == '"';
-        c == ',' && !is_quoted
-    });
-    let each = pieces.map(str::trim).flat_map(|piece| match piece.split_once('<') {
-        _ if piece.starts_with(['|', '/', ':']) || piece.starts_with("\"|") => vec![piece],
-        Some((_, rest)) => Vec::from_iter(rest.split('>').next()),
-        None if piece.contains(['"', '(']) => vec![piece],
-        None => piece.split_whitespace().collect(),
-    });
-    // A backslash means the name's own mailbox, as does an alias that lists itself.
-    each.map(|member| member.trim_start_matches('\\').to_owned()).collect()
+    let of_piece = |piece: &String| {
+        let (piece, inside) = (piece.trim(), unquoted(piece.trim()));
+        let found = match piece.rsplit_once('<') {
+            _ if inside.starts_with(['|', '/', ':']) || piece.starts_with("\"|") => vec![inside],
+            _ if inside != piece && inside.contains('@') => return members(inside),
+            Some((_, rest)) => Vec::from_iter(rest.split('>').next()),
+            None if piece.contains('"') => vec![if inside.contains(' ') { piece } else { inside }],
+            None => piece.split_whitespace().collect(),
+        };
+        // A backslash means the name's own mailbox, as does an alias that lists itself.
+        found.iter().map(|member| member.trim_start_matches('\\').to_owned()).collect()
+    };
+    pieces(list).iter().flat_map(of_piece).collect()
 }

@@ -19,6 +19,8 @@ pub enum Identity {
     Key(String),
     /// The name that the relay gave its file in a pickup folder.
     File(String),
+    /// The key of a message that is in such a file.
+    KeyInFile(String),
     /// Message-ID, else the top Received, else Date, with the header's name in front.
     Header(String),
     None,

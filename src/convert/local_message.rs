@@ -56,6 +56,12 @@ impl LocalMessage {
         address_lists(self.values(names))
     }
 
+    /// The body's lines, up to an empty one.
+    pub fn first_paragraph(&self) -> impl Iterator<Item = &[u8]> {
+        let lines = self.body.trim_ascii_start().split(|byte| *byte == b'\n');
+        lines.take_while(|line| !line.trim_ascii().is_empty())
+    }
+
     /// The bytes to send, with Bcc emptied.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut data = Vec::new();

@@ -1,6 +1,9 @@
 //! The content of a file: a message, with its envelope in the headers that IIS reads it from.
 
-use crate::convert::{LocalMessage, Rejection, addresses_in};
+use std::borrow::Cow;
+
+use super::envelope_line::EnvelopeLine;
+use crate::convert::LocalMessage;
 use crate::mail::{Envelope, ReportWish};
 
 const SENDER: &str = "X-Sender";
@@ -26,33 +29,38 @@ impl MailFile {
 
     /// Fails with the reason.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let mail = Self::read(bytes).map_err(|rejection| rejection.reason)?;
-        match mail.envelope.rcpt_to.len() {
-            0 => Err(format!("there is no recipient in {RECEIVER}, To, Cc or Bcc")),
-            1..=MAX_RECIPIENTS => Ok(mail),
+        if bytes.iter().take(2).any(|byte| *byte == 0) {
+            return Err("it seems to be UTF-16 with no byte order mark; save it as UTF-8".into());
+        }
+        let mut message =
+            LocalMessage::parse(&without_inner_mark(bytes)).map_err(|it| it.reason)?;
+        if message.first_paragraph().any(|line| is_field(line, RECEIVER)) {
+            return Err(format!("an {RECEIVER} line is in the body, where all would see it"));
+        }
+        let mail_from = match message.take(SENDER).first() {
+            Some(sender) => EnvelopeLine::parse(SENDER, sender)?.addresses.into_iter().next(),
+            None => Some(message.author().map_err(|it| it.reason)?),
+        };
+        let mut envelope = Envelope::new(mail_from.unwrap_or_default(), Vec::new());
+        let receivers = message.take(RECEIVER);
+        for receiver in &receivers {
+            let EnvelopeLine { addresses, is_unreported } =
+                EnvelopeLine::parse(RECEIVER, receiver)?;
+            let unreported = addresses.iter().filter(|_| is_unreported);
+            envelope.report_wishes.extend(unreported.map(|to| (to.clone(), ReportWish::NEVER)));
+            envelope.rcpt_to.extend(addresses);
+        }
+        if receivers.is_empty() {
+            envelope.rcpt_to = message.recipients().map_err(|it| it.reason)?;
+        }
+        match envelope.rcpt_to.len() {
+            0 if receivers.is_empty() => {
+                Err(format!("there is no recipient in {RECEIVER}, To, Cc or Bcc"))
+            }
+            0 => Err(format!("{RECEIVER} is empty; without that line, To, Cc and Bcc would count")),
+            1..=MAX_RECIPIENTS => Ok(Self { envelope, data: message.to_bytes() }),
             _ => Err(format!("the file has over {MAX_RECIPIENTS} recipients")),
         }
-    }
-
-    fn read(bytes: &[u8]) -> Result<Self, Rejection> {
-        let mut message = LocalMessage::parse(bytes)?;
-        let mail_from = match message.take(SENDER).first() {
-            Some(sender) => addresses_in(sender)?.into_iter().next().unwrap_or_default(),
-            None => message.author()?,
-        };
-        let receivers = message.take(RECEIVER);
-        let listed = if receivers.is_empty() { message.recipients()? } else { Vec::new() };
-        let mut envelope = Envelope::new(mail_from, listed);
-        for receiver in &receivers {
-            let unreported = receiver.strip_suffix(NEVER);
-            for address in addresses_in(unreported.unwrap_or(receiver))? {
-                if unreported.is_some() {
-                    envelope.report_wishes.insert(address.clone(), ReportWish::NEVER);
-                }
-                envelope.rcpt_to.push(address);
-            }
-        }
-        Ok(Self { envelope, data: message.to_bytes() })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -64,5 +72,21 @@ impl MailFile {
             head += &format!("{RECEIVER}: {address}{}\r\n", if is_unreported { NEVER } else { "" });
         }
         [head.as_bytes(), &self.data].concat()
+    }
+}
+
+fn is_field(line: &[u8], name: &str) -> bool {
+    let label = line.split(|byte| *byte == b':').next().unwrap_or_default();
+    label.trim_ascii().eq_ignore_ascii_case(name.as_bytes())
+}
+
+/// A script may put the envelope in front of a message that was saved with a byte order mark.
+fn without_inner_mark(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let lines = bytes.split_inclusive(|byte| *byte == b'\n');
+    let envelope = lines.take_while(|line| is_field(line, SENDER) || is_field(line, RECEIVER));
+    let (envelope, message) = bytes.split_at(envelope.map(<[u8]>::len).sum());
+    match message.strip_prefix("\u{feff}".as_bytes()) {
+        Some(message) => [envelope, message].concat().into(),
+        None => bytes.into(),
     }
 }

@@ -5,6 +5,7 @@
 //! receipt for it, and only then is the file removed. So a file that a crash leaves in `taken` is
 //! simply offered again. One that is refused moves on to `failed`.
 
+mod envelope_line;
 mod file;
 mod folder;
 mod leave;

@@ -28,12 +28,14 @@ pub enum Known {
     ByContentAlone,
     /// By the name that the relay gave its file in a pickup folder. Absorbs every repeat too.
     ByFile,
+    /// By a key, in such a file.
+    ByKeyInFile,
 }
 
 impl Known {
     /// Whether equal fingerprints prove that two messages are one.
     pub fn is_keyed(self) -> bool {
-        matches!(self, Self::ByKey | Self::ByFile)
+        matches!(self, Self::ByKey | Self::ByFile | Self::ByKeyInFile)
     }
 }
 
@@ -104,6 +106,9 @@ impl Receipt {
         };
         match (self.known, self.acknowledged) {
             // A file that a crash has left behind is found again, however long the relay was down.
+            (Known::ByKeyInFile, Some(at)) => {
+                LIFE_KEYED.saturating_sub(now.running.since(at.running))
+            }
             (known, Some(at)) if known != Known::ByFile => {
                 LIFE_KEYED.saturating_sub(since_send.min(now.at_most_since(at)))
             }

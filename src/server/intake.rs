@@ -81,8 +81,11 @@ fn prepare(submission: Submission) -> Prepared {
         )
     })?;
     drop(data);
-    if let Some(file) = file.filter(|_| !matches!(converted.identity, Identity::Key(_))) {
-        converted.identity = Identity::File(file.name);
+    if let Some(file) = file {
+        converted.identity = match converted.identity {
+            Identity::Key(key) => Identity::KeyInFile(key),
+            _ => Identity::File(file.name),
+        };
     }
     let (rulings, changes) = (converted.rulings.clone(), std::mem::take(&mut converted.changes));
     Ok((upstream::prepare(converted, envelope.mail_from, origin), rulings, changes))

@@ -63,7 +63,10 @@ impl Pickups {
 }
 
 fn is_for_real_mail(config: &Config) -> bool {
-    config.api.key_file.is_some() || Directory::exists(&config.spool.path)
+    let has_key = std::env::var_os("BIRD_API_KEY").is_some_and(|key| !key.is_empty());
+    has_key
+        || config.accounts().any(|it| it.key_file.is_some())
+        || Directory::exists(&config.spool.path)
 }
 
 struct Collector {

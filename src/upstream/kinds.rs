@@ -34,13 +34,17 @@ pub fn prepare(converted: Converted, mail_from: String, origin: Origin) -> NewMe
 
 fn fingerprint(converted: &Converted, origin: &Origin) -> Fingerprint {
     let (known, identity) = match &converted.identity {
-        Identity::Key(key) => (Known::ByKey, key.as_str()),
+        Identity::Key(key) | Identity::KeyInFile(key) => (Known::ByKey, key.as_str()),
         Identity::File(name) => (Known::ByFile, name.as_str()),
         Identity::Header(header) => (Known::ByHeader, header.as_str()),
         Identity::None => (Known::ByContentAlone, ""),
     };
     let principal = Principal::of(origin.user.as_deref());
     let mut fingerprint = Fingerprint::new(principal, known, identity, &converted.digest);
+    // Only now, so that the same key matches in a file and over SMTP.
+    if matches!(converted.identity, Identity::KeyInFile(_)) {
+        fingerprint.known = Known::ByKeyInFile;
+    }
     // A key is the sender's own word that this is the same message, whatever its Date.
     if !known.is_keyed() {
         fingerprint.date = converted.date;

@@ -78,3 +78,22 @@ fn an_alias_in_the_configuration_can_rely_on_the_files() {
     let report = relay.run(&["check", "--offline"]).stdout;
     assert!(report.contains("mail for alerts is refused"), "{report}");
 }
+
+#[test]
+fn quotes_and_comments_change_no_address() {
+    let aliases = "\"one\": \"al@example.org\"\ntwo: \"al@example.org, bo@example.org\"\n\
+                   three: \"one\" (On call), Bo <bo@example.org>, cy@example.org (Cy, Jr)\n";
+    let (api, relay) = start("", aliases, "example.com");
+    for (name, members) in [("one", "al"), ("two", "al bo"), ("three", "al bo cy")] {
+        assert_eq!(resolved(&api, &relay, name), members);
+    }
+}
+
+#[test]
+fn a_missing_list_refuses_its_own_mail_and_no_other() {
+    let aliases = "root: al@example.org\nstaff: bo@example.org, :include:missing\n";
+    let (api, relay) = start("", aliases, "example.org");
+    relay.send(&Mail::new("staff").to(&["staff"])).expect("550");
+    assert_eq!(resolved(&api, &relay, "root"), "al");
+    relay.wait_for_log(&["aliases:2", "every member of staff", "missing"]);
+}

@@ -13,9 +13,11 @@ fn a_file_that_outlives_its_commit_is_not_sent_again_even_days_later() {
         clock.set(offset);
         // As a crash leaves it between the commit and the removal.
         std::fs::write(taken.join("01JG3ZZZZZZZZZZZZZZZZZZZZZ-a.eml"), mail("once")).unwrap();
+        let keyed = format!("X-Bird-Idempotency-Key: 1\r\n{}", mail("with a key"));
+        std::fs::write(taken.join("01JG3ZZZZZZZZZZZZZZZZZZZZZ-b.eml"), keyed).unwrap();
         relay.restart();
         wait_until_empty(&relay);
-        assert_eq!(relay.settle(&api), ["once"]);
+        assert_eq!(relay.settle(&api), ["once", "with a key"]);
     }
 }
 

@@ -36,6 +36,49 @@ fn without_one_the_headers_count_however_the_file_was_saved() {
 }
 
 #[test]
+fn an_envelope_line_names_its_address_and_nobody_else() {
+    let (api, relay) = start("[mail]\ndefault_domain = 'example.com'");
+    for (subject, lines) in [
+        (
+            "parameters",
+            "X-Receiver: <bo@example.org> NOTIFY=FAILURE,DELAY ORCPT=rfc822;o@example.org\n",
+        ),
+        ("comma", "X-Receiver: Doe, Bo <bo@example.org>\n"),
+        ("folded", "X-Receiver: =?utf-8?q?B=C3=B6?=\n <bo@example.org>\n"),
+        ("mark", "X-Receiver: bo@example.org\n\u{feff}Reply-To: Other <other@example.org>\n"),
+    ] {
+        leave(&relay, &format!("{subject}.eml"), lines.to_owned() + &mail(subject));
+        assert_eq!(api.wait_for_subject(subject).recipients(), ["bo@example.org"]);
+    }
+}
+
+#[test]
+fn an_envelope_that_leaves_a_doubt_sends_nothing() {
+    let (api, mut relay) = start("[mail]\ndefault_domain = 'example.com'");
+    for (name, lines, cause) in [
+        (
+            "a.eml",
+            "X-Receiver: bo@example.org\nOther <other@example.org>\n",
+            "line after X-Receiver",
+        ),
+        (
+            "b.eml",
+            "X-Receiver: root\n\u{1}Cc: Other <other@example.org>\n",
+            "line after X-Receiver",
+        ),
+        ("c.eml", "X-Receiver: bo@example.org, Doe\n", "full addresses"),
+        ("d.eml", "X-Receiver: bo@example.org\n\nX-Receiver: blind@example.org\n", "in the body"),
+        ("e.eml", "X-Receiver:\n", "X-Receiver is empty"),
+        ("f.eml", "X\0-\0", "UTF-16"),
+    ] {
+        leave(&relay, name, lines.to_owned() + &mail(name));
+        let (_, reason) = set_aside(&relay, name);
+        assert!(reason.contains(cause), "{name}: {reason}");
+    }
+    assert_eq!(relay.settle(&api), [""; 0]);
+}
+
+#[test]
 fn equal_files_are_each_sent_and_other_names_are_left_alone() {
     let (api, mut relay) = start("");
     ["a.txt", ".hidden.eml", "a.eml.part"].iter().for_each(|it| leave(&relay, it, mail("no")));

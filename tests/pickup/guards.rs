@@ -44,14 +44,20 @@ fn a_link_in_place_of_a_subfolder_is_not_followed_either() {
 
 #[test]
 fn a_sandbox_leaves_alone_the_folder_of_a_real_relay() {
-    let (api, mut relay) = start("");
-    relay.terminate();
-    leave(&relay, "real.eml", mail("real"));
-    let mut sandbox = support::Process::start(&mut relay.command(&["serve", "--sandbox"]));
-    sandbox.wait_until("its warning", |it| it.stderr().contains("leaves them alone").then_some(()));
-    sandbox.kill();
-    relay.restart();
-    api.wait_for_subject("real");
+    let api = Sandbox::start("");
+    let mut relay = Relay::configure(&api.url, PICKUP).stopped();
+    // First there is only the key to show that it is real, and then only the spool.
+    for (subject, key) in [("before its first start", support::KEY), ("after it", "")] {
+        leave(&relay, "real.eml", mail(subject));
+        let mut serve = relay.command(&["serve", "--sandbox"]);
+        let mut sandbox = support::Process::start(serve.env("BIRD_API_KEY", key));
+        let has_warned = |it: &support::Process| it.stderr().contains("leaves them alone");
+        sandbox.wait_until("its warning", |it| has_warned(it).then_some(()));
+        sandbox.kill();
+        relay.restart();
+        api.wait_for_subject(subject);
+        relay.terminate();
+    }
 }
 
 /// Needs root, or sudo.

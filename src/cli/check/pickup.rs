@@ -45,6 +45,9 @@ fn folder(path: &Path, report: &mut Report) {
     {
         let message = format!("every user can list or remove the others' mail in {shown}");
         report.warn(SUBJECT, message, format_args!("Run: chmod 3733 {shown}"));
+    } else if mode.contains(Mode::WOTH) && !mode.contains(Mode::SGID) {
+        let message = format!("the relay may be unable to read other users' files in {shown}");
+        report.warn(SUBJECT, message, format_args!("Run: chmod 3733 {shown}"));
     } else {
         let writers = if mode.contains(Mode::WOTH) { ", open to every user" } else { "" };
         report.ok(SUBJECT, format_args!("{shown}{writers}"));

@@ -1,0 +1,43 @@
+//! Reads the value of an `X-Sender` or `X-Receiver` line. A wrong guess here would send the mail to
+//! somebody else, so a line that leaves a doubt is refused.
+
+use crate::convert::addresses_in;
+
+/// Some writers copy these from MAIL or RCPT, after the address.
+const PARAMETERS: [&str; 7] = ["NOTIFY=", "ORCPT=", "RET=", "ENVID=", "SIZE=", "BODY=", "AUTH="];
+
+pub struct EnvelopeLine {
+    pub addresses: Vec<String>,
+    /// Its `NOTIFY` asks for no bounce.
+    pub is_unreported: bool,
+}
+
+impl EnvelopeLine {
+    /// Fails with the reason.
+    pub fn parse(name: &str, mut value: &str) -> Result<Self, String> {
+        // A line that is no field is taken to continue the one before it.
+        let is_whole = |line: &str| line.contains('@') && !line.trim_end().ends_with(',');
+        let mut pairs = value.lines().zip(value.lines().skip(1));
+        if pairs.any(|(line, next)| is_whole(line) || next.contains(':')) {
+            return Err(format!("the line after {name} is not a header field"));
+        }
+        let mut is_unreported = false;
+        while let Some((before, last)) = value.trim_end().rsplit_once([' ', '\t']) {
+            let last = last.to_uppercase();
+            if last.contains('"') || !PARAMETERS.iter().any(|it| last.starts_with(it)) {
+                break;
+            }
+            is_unreported |= last.starts_with("NOTIFY=") && !last.contains("FAILURE");
+            value = before;
+        }
+        // One mailbox, whose name has a comma and lacks its quotes: `Doe, Ann <ann@example.org>`.
+        if let Some(at) = value.find('<').filter(|at| !value[..*at].contains(['@', '"'])) {
+            value = &value[at..];
+        }
+        let addresses = addresses_in(value).map_err(|rejection| rejection.reason)?;
+        if addresses.len() > 1 && !addresses.iter().all(|address| address.contains('@')) {
+            return Err(format!("a list in {name} must have full addresses; or give each a line"));
+        }
+        Ok(Self { addresses, is_unreported })
+    }
+}
