@@ -33,7 +33,9 @@ impl Status {
         let sandbox = if self.sandbox { " --sandbox" } else { "" };
         let file = self.config_file.as_ref().map(|file| shell_word(&file.to_string_lossy()));
         let config = file.map(|file| format!(" --config {file}")).unwrap_or_default();
-        format!("`bird-relay {words}{sandbox}{config}`")
+        let spool = self.spool_path.as_ref().map(|path| shell_word(&path.to_string_lossy()));
+        let spool = spool.map(|path| format!("BIRD_RELAY_SPOOL__PATH={path} ")).unwrap_or_default();
+        format!("`{spool}bird-relay {words}{sandbox}{config}`")
     }
 
     /// What the drain is doing, in a word. It is paused only if every upstream is.

@@ -30,12 +30,16 @@ struct Supply {
 
 impl Supply {
     fn of(standing: &Standing, reserve: u64) -> Option<Self> {
-        let limit = standing.limit?.saturating_sub(reserve).max(1) as f64;
+        let unspent = reserve.saturating_add(standing.spare);
+        let limit = standing.limit?.saturating_sub(unspent).max(1) as f64;
+        // A weighted counter's backlog takes one of its spare units as the window ends.
+        let coming = standing.fading + u64::from(standing.spare > 0);
+        let usable = |left: u64| (left + coming).saturating_sub(unspent) as f64;
         let period = standing.period.unwrap_or(USUAL_PERIOD).as_secs_f64();
         Some(Self {
             limit,
             period,
-            remaining: standing.remaining.map_or(limit, |left| left.saturating_sub(reserve) as f64),
+            remaining: standing.remaining.map_or(limit, usable),
             resets_in: standing.resets_in.map_or(period, |span| span.as_secs_f64()),
         })
     }
@@ -136,6 +140,8 @@ mod tests {
             period: Some(Duration::from_secs(period)),
             remaining: Some(remaining),
             resets_in: Some(Duration::from_secs(resets_in)),
+            spare: 0,
+            fading: 0,
         }
     }
 

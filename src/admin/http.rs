@@ -1,4 +1,4 @@
-//! The HTTP port: the page, the metrics and the probes. Nothing here changes the queue or the configuration.
+//! The HTTP port: the page, the metrics and the probes. Nothing here changes real mail or the configuration.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -22,9 +22,8 @@ use tracing::warn;
 use super::access::{Denial, check_host, check_token};
 use super::control::ACCEPT_PAUSE;
 use super::http_state::{HttpState, Phase};
-use super::{metrics, page};
+use super::{metrics, page, sandbox_routes};
 use crate::process::descriptors;
-use crate::sandbox::Sandbox;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9025);
 /// These two keep a slow client from holding one of this port's few connections for long. A download
@@ -64,7 +63,7 @@ pub async fn bind(address: Option<SocketAddr>, inbox: bool) -> anyhow::Result<Op
 
 pub async fn serve(socket: TcpListener, http: Arc<HttpState>) {
     let routes = page::routes()
-        .merge(http.sandbox.as_ref().map(Sandbox::inbox_routes).unwrap_or_default())
+        .merge(sandbox_routes::routes(&http))
         .route_layer(from_fn_with_state(http.clone(), guard_page))
         .route("/metrics", get(scrape))
         .route("/healthz", get(health))

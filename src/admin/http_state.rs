@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::control::ControlService;
 use super::status::Status;
 use super::trend::Trend;
+use crate::config::variables_in_use;
 use crate::engine::Halted;
 use crate::process::Counters;
 use crate::sandbox::Sandbox;
@@ -33,9 +34,12 @@ pub struct HttpState {
 impl HttpState {
     /// Its commands name this relay's configuration, so that they can be pasted into any shell here.
     pub fn status(&self) -> Result<Status, Halted> {
-        let file = self.control.engine.config.load().source.clone();
+        let config = self.control.engine.config.load();
+        let is_set_outside = variables_in_use().iter().any(|it| it.starts_with("BIRD_RELAY_SPOOL"));
+        let spool = Some(&config.spool.path).filter(|path| is_set_outside || path.is_relative());
         Ok(Status {
-            config_file: file.and_then(|it| std::path::absolute(it).ok()),
+            config_file: config.source.as_ref().and_then(|it| std::path::absolute(it).ok()),
+            spool_path: spool.and_then(|it| std::path::absolute(it).ok()),
             ..self.control.status()?
         })
     }

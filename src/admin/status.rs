@@ -42,6 +42,9 @@ pub struct Status {
     /// The file that the asking command was given, for the commands that are suggested to it.
     #[serde(skip)]
     pub config_file: Option<PathBuf>,
+    /// For those commands too, if that file does not say where the spool is.
+    #[serde(skip)]
+    pub spool_path: Option<PathBuf>,
     /// This, `quota` and `batching` are those of the account in `[api]`.
     pub drain: Drain,
     pub quota: Vec<Policy>,
@@ -213,6 +216,7 @@ impl Status {
             reload_fault,
             restart_for,
             config_file: None,
+            spool_path: None,
             drain: api.drain,
             quota: api.quota,
             queue: Queue {

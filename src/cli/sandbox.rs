@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::global::Global;
-use crate::sandbox::{Sandbox, Settings};
+use crate::sandbox::{Sandbox, Settings, Shape};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +32,9 @@ pub struct Args {
     /// Align windows to the clock, instead of starting each at its first request
     #[arg(long)]
     aligned: bool,
+    /// How a spent unit of quota comes back
+    #[arg(long, value_enum, default_value_t = Settings::default().shape)]
+    shape: Shape,
     /// Refuse recipients at example.com and other reserved domains, as Bird does
     #[arg(long)]
     strict: bool,
@@ -71,6 +74,7 @@ pub fn run(_global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         read_quota: args.read_quota,
         window: args.window,
         aligned: args.aligned,
+        shape: args.shape,
         strict: args.strict,
         domains: args.domains,
         ip_pools: args.ip_pools,

@@ -106,6 +106,13 @@ impl Engine {
         })
     }
 
+    /// For when the embedded sandbox has been reset, and its whole quota is back.
+    pub fn forget_quota(&self) -> Result {
+        self.command(&[], |it| {
+            it.scheduler.lanes_mut().for_each(|it| it.quota.ledger.forget_readings())
+        })
+    }
+
     /// Acts on those of the `chosen` requests that are `still_wanted`, since the drain or another
     /// operator may have been at them.
     pub fn change(

@@ -75,7 +75,8 @@ impl Writer<'_> {
         let meta = index.meta()?;
         let (mut tail, mut records) = (index.tail(&meta)?, Vec::<Record>::new());
         self.now.running = meta.running;
-        let limits = [(Route::default(), meta.limits.into())].into();
+        // The ledger has gained a last field, a list. A zero byte is an empty one.
+        let limits = [(Route::default(), [meta.limits, vec![0]].concat().into())].into();
         *self.queue.meta_mut() = queue::Meta {
             next_serial: meta.next_serial,
             running: meta.running,

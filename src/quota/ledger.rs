@@ -1,5 +1,5 @@
 //! The rules for spending Bird's quota. A single relay and a cluster run this same code: the
-//! cluster keeps the value in Redis, so its serialised form must not change.
+//! cluster keeps the value in Redis, so its serialised form may only gain fields that have a default.
 //!
 //! Bird limits each endpoint by one or more *policies*, such as 100 sends in a *window* of a
 //! minute. Each reply carries a *reading* for each policy: how many units are left, and when the
@@ -14,8 +14,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::counter::Counter;
 use super::fields::Report;
 use super::policy::{Policy, ROUNDING};
+use super::shape::{Belief, Reply, Shape};
 use crate::clock::Moment;
 
 /// What admission assumes before Bird has named a limit: the smallest plan's.
@@ -86,6 +88,10 @@ pub struct Standing {
     /// Unknown between a reset and the next request.
     pub remaining: Option<u64>,
     pub resets_in: Option<Duration>,
+    /// Of a weighted counter: what the backlog leaves of each window.
+    pub spare: u64,
+    /// Of a weighted counter: what will still come free in this window.
+    pub fading: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +103,8 @@ pub struct Ledger {
     /// No request goes to any endpoint before then, because of a 429 that came with quota left.
     paused_until: Option<Moment>,
     in_flight: Vec<Ticket>,
+    #[serde(default)]
+    beliefs: Vec<Belief>,
     /// Units of each send window to leave to others. Each relay has its own.
     #[serde(skip)]
     pub reserve: u64,
@@ -113,12 +121,44 @@ impl Ledger {
         self.policies.iter().filter(move |policy| policy.governs[endpoint as usize])
     }
 
-    /// `units` of `policy`, less the reserve and the requests under way.
-    fn spendable(&self, policy: &Policy, units: u64, now: Moment) -> u64 {
+    /// The units of `policy` that are spoken for: the reserve, and the requests under way.
+    fn claimed(&self, policy: &Policy, now: Moment) -> u64 {
         let counts =
             |t: &&Ticket| policy.governs[t.endpoint as usize] && now < t.issued + TICKET_LIFETIME;
         let reserve = if policy.governs[Endpoint::Send as usize] { self.reserve } else { 0 };
-        units.saturating_sub(self.in_flight.iter().filter(counts).count() as u64 + reserve)
+        reserve.saturating_add(self.in_flight.iter().filter(counts).count() as u64)
+    }
+
+    fn spendable(&self, policy: &Policy, units: u64, now: Moment) -> u64 {
+        units.saturating_sub(self.claimed(policy, now))
+    }
+
+    /// `None` unless `policy` has shown itself to be a weighted counter.
+    fn counter(&self, policy: &Policy) -> Option<&Counter> {
+        let belief = self.beliefs.iter().find(|it| it.policy == policy.id)?;
+        belief.counter.as_ref().filter(|_| belief.shape == Shape::Weighted)
+    }
+
+    /// When a weighted counter will have room for one more request.
+    fn has_faded(
+        &self,
+        policy: &Policy,
+        pace: Pace,
+        interval: Duration,
+        now: Moment,
+    ) -> Option<Moment> {
+        let (counter, claimed) = (self.counter(policy)?, self.claimed(policy, now));
+        let leaving = |spare: u64| counter.has_left(claimed.saturating_add(1 + spare));
+        if pace == Pace::AtOnce {
+            return Some(leaving(0));
+        }
+        // At the window's end `r=0` costs no wait, so one spare unit can go then.
+        let last_chance = policy.window.as_ref().and_then(|window| {
+            let from = leaving(counter.spare().saturating_sub(1));
+            let from = from.max(window.last_call(interval) - ROUNDING);
+            (from.max(now) <= window.last_call(Duration::ZERO)).then_some(from)
+        });
+        last_chance.into_iter().chain([leaving(counter.spare())]).min()
     }
 
     fn policy_budget(&self, policy: &Policy, unmetered: bool, now: Moment) -> u64 {
@@ -129,7 +169,9 @@ impl Ledger {
                 // Only a request can show that a limit was raised, so there is always room for one.
                 let least = self.reserve.saturating_add(1);
                 let assumed = ASSUMED_LIMIT.saturating_add(self.reserve);
-                self.spendable(policy, policy.limit.map_or(assumed, |limit| limit.max(least)), now)
+                let whole = policy.limit.map_or(assumed, |limit| limit.max(least));
+                let faded = self.counter(policy).and_then(|it| it.left_after_end(now));
+                self.spendable(policy, faded.unwrap_or(whole), now)
             }
         }
     }
@@ -159,7 +201,9 @@ impl Ledger {
         let state = &self.endpoints[Endpoint::Send as usize];
         let tightest = (self.policies(Endpoint::Send))
             .map(|p| {
-                (self.policy_budget(p, state.unmetered, now), p.open_window(now).map(|w| w.resets))
+                let faded = self.has_faded(p, Pace::AtOnce, Duration::ZERO, now);
+                let resets = p.open_window(now).map(|w| w.resets).max(faded);
+                (self.policy_budget(p, state.unmetered, now), resets)
             })
             .min_by_key(|(budget, resets)| (*budget, std::cmp::Reverse(*resets)));
         let refused = state.refused_until.filter(|until| now < *until);
@@ -185,8 +229,10 @@ impl Ledger {
 
     /// Whether the even pace lets a single send go now.
     pub fn allows_backlog(&self, now: Moment) -> bool {
-        let mut windows = self.policies(Endpoint::Send).filter_map(|it| it.open_window(now));
-        windows.all(|window| window.next_backlog <= now)
+        self.policies(Endpoint::Send).all(|policy| {
+            let faded = self.has_faded(policy, Pace::Spread, Duration::ZERO, now);
+            policy.open_window(now).map(|window| window.next_backlog).max(faded) <= Some(now)
+        })
     }
 
     /// Debits one request, or says when to ask again. A settled ticket may bring that forward.
@@ -223,6 +269,7 @@ impl Ledger {
                     None
                 }
             });
+            ready = ready.max(self.has_faded(policy, pace, interval, now));
         }
         let probe = lacks_reading && !state.unmetered;
         if probe {
@@ -245,11 +292,16 @@ impl Ledger {
     fn pace(&mut self, endpoint: Endpoint, taken: Pace, interval: Duration, now: Moment) {
         let open = self.policies.iter().enumerate().filter_map(|(index, policy)| {
             let window = policy.open_window(now).filter(|_| policy.governs[endpoint as usize])?;
-            Some((window.resets, self.spendable(policy, window.remaining, now), index))
+            let units = self.counter(policy).map_or(window.remaining, |counter| {
+                (window.remaining + counter.still_to_fade() + 1).saturating_sub(counter.spare())
+            });
+            Some((window.resets, self.spendable(policy, units, now), index))
         });
-        if let Some((_, budget, index)) = open.min()
-            && let Some(window) = &mut self.policies[index].window
-        {
+        let Some((_, budget, index)) = open.min() else { return };
+        // A weighted counter's last units must be due while `has_faded` still lets them go.
+        let interval =
+            self.counter(&self.policies[index]).map_or(interval, |_| interval + ROUNDING);
+        if let Some(window) = &mut self.policies[index].window {
             match taken {
                 Pace::Spread => window.pace(budget, interval, now),
                 Pace::AtOnce if budget == 1 => window.put_off_last(interval, now),
@@ -300,6 +352,7 @@ impl Ledger {
             }
         }
         self.policies.retain(|policy| policy.governs.contains(&true));
+        self.beliefs.retain(|it| self.policies.iter().any(|policy| policy.id == it.policy));
         for reading in &report.readings {
             let known = self.policies.iter().position(|policy| policy.id == reading.id);
             if known.is_none() && metered && reading.remaining.is_none() {
@@ -315,6 +368,13 @@ impl Ledger {
             let refused_for = report.retry_after.or(reading.reset).filter(|_| refused);
             policy.merge_reading(reading, refused_for, ticket.issued, arrived);
             policy.governs[index] = !metered || policy.open_window(arrived).is_some();
+            if let Some(reset) = reading.remaining.and(reading.reset) {
+                let known = self.beliefs.iter().position(|belief| belief.policy == policy.id);
+                let at = known.unwrap_or(self.beliefs.len());
+                self.beliefs.extend(known.is_none().then(|| Belief::new(policy.id.clone())));
+                let reply = Reply { reset, is_refused: refused, left: ticket.issued, arrived };
+                self.beliefs[at].learn(policy, reply);
+            }
         }
     }
 
@@ -327,22 +387,33 @@ impl Ledger {
                 period: policy.period,
                 remaining: window.map(|window| window.remaining),
                 resets_in: window.map(|window| window.resets.since(now)),
+                spare: self.counter(policy).map_or(0, Counter::unspent),
+                fading: self.counter(policy).map_or(0, Counter::still_to_fade),
             }
         };
         self.policies.iter().map(standing).collect()
     }
 
-    /// A copy with only the policies and their limits, to keep over a restart. Readings, waits and
-    /// tickets would be stale by then.
+    /// A copy with only the policies, their limits and their shapes, to keep over a restart. Readings,
+    /// waits and tickets would be stale by then.
     pub fn limits(&self) -> Self {
         let timeless = |policy: &Policy| Policy { window: None, ..policy.clone() };
-        Self { policies: self.policies.iter().map(timeless).collect(), ..Self::default() }
+        let learned = self.beliefs.iter().filter(|belief| belief.shape != Shape::Fixed);
+        let beliefs = learned.map(|it| Belief { counter: None, ..it.clone() }).collect();
+        Self { policies: self.policies.iter().map(timeless).collect(), beliefs, ..Self::default() }
+    }
+
+    pub fn forget_readings(&mut self) {
+        *self = Self { reserve: self.reserve, ..self.limits() };
     }
 
     /// Moves every time onto a clock that is `micros` ahead.
     pub fn shift(&mut self, micros: i64) {
         (self.policies.iter_mut().flat_map(Policy::moments))
             .chain(self.endpoints.iter_mut().filter_map(|state| state.refused_until.as_mut()))
+            .chain(
+                self.beliefs.iter_mut().flat_map(|it| &mut it.counter).flat_map(Counter::moments),
+            )
             .chain(self.paused_until.as_mut())
             .chain(self.in_flight.iter_mut().map(|ticket| &mut ticket.issued))
             .for_each(|moment| moment.0 = moment.0.saturating_add(micros));

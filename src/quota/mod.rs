@@ -1,13 +1,16 @@
 //! What is left of Bird's quota, and when the next request may go. Does no I/O and is handed the
 //! time.
 //!
-//! `fields` parses what a reply says of the quota, `policy` merges that with what was known, and
-//! `ledger` hands out tickets. [`Quota`] hides whether the ledger is this relay's own, or one that
-//! a cluster shares through Redis.
+//! `fields` parses what a reply says of the quota, `policy` merges that with what was known,
+//! `shape` learns how the quota comes back, `counter` predicts one that does so gradually, and
+//! `ledger` hands out tickets. [`Quota`] hides whether the ledger is this relay's own, or one that a
+//! cluster shares through Redis.
 
+mod counter;
 mod fields;
 mod ledger;
 mod policy;
+mod shape;
 
 pub use fields::Report;
 pub use ledger::{Endpoint, Ledger, Pace, Standing, Ticket, Usage};

@@ -41,18 +41,27 @@ pub(super) struct Window {
     round_trip: Duration,
     /// When the backlog may take its next ticket.
     pub next_backlog: Moment,
+    /// No second is added to `resets` for rounding.
+    #[serde(default)]
+    is_exact: bool,
 }
 
 impl Window {
     pub fn surely_reset(&self) -> Moment {
-        self.resets + ROUNDING
+        if self.is_exact { self.resets } else { self.resets + ROUNDING }
+    }
+
+    /// For a rolling log with nothing left, whose next unit comes back at `resets`. An earlier
+    /// reading was about an earlier unit, and a second added to every wait would cost 2% of the quota.
+    pub fn await_unit(&mut self, resets: Moment, is_exact: bool) {
+        (self.resets, self.is_exact) = (self.resets.max(resets), is_exact);
     }
 
     /// When the backlog takes its last ticket: a second early, since `t` may be rounded up.
     ///
     /// That request must get there before the reset or its unit is lost, so two round trips come
     /// off as well, and the `interval` at which the caller asks.
-    fn last_call(&self, interval: Duration) -> Moment {
+    pub fn last_call(&self, interval: Duration) -> Moment {
         self.resets - ROUNDING - 2 * self.round_trip.min(ROUNDING) - interval
     }
 
@@ -115,6 +124,7 @@ impl Policy {
             read_at: arrived,
             round_trip: arrived.since(left),
             next_backlog: Moment(i64::MIN / 2),
+            is_exact: false,
         };
         let Some(known) = self.window.as_mut().filter(|w| arrived < w.surely_reset()) else {
             self.window = Some(new);

@@ -23,6 +23,18 @@ use super::settings::Settings;
 use super::state::Sandbox;
 
 impl Sandbox {
+    /// Forgets everything but the settings.
+    pub fn reset(&self) {
+        let mut state = self.state.lock();
+        state.inbox.clear();
+        state.limiter = Default::default();
+        state.keys = Default::default();
+        state.suppressions = Default::default();
+        state.caps = Default::default();
+        state.request_log = Default::default();
+        state.faults = Default::default();
+    }
+
     /// The routes that a test of an app's mail needs, for another server to offer too.
     pub fn inbox_routes<S>(&self) -> Router<S> {
         let routes = Router::new()
@@ -174,15 +186,7 @@ async fn forget_keys(State(sandbox): State<Sandbox>) -> StatusCode {
     StatusCode::NO_CONTENT
 }
 
-/// Forgets everything but the settings.
 async fn reset(State(sandbox): State<Sandbox>) -> StatusCode {
-    let mut state = sandbox.state.lock();
-    state.inbox.clear();
-    state.limiter = Default::default();
-    state.keys = Default::default();
-    state.suppressions = Default::default();
-    state.caps = Default::default();
-    state.request_log = Default::default();
-    state.faults = Default::default();
+    sandbox.reset();
     StatusCode::NO_CONTENT
 }

@@ -1,11 +1,12 @@
-//! Fixed rate-limit windows, and the headers that report them.
+//! Rate-limit windows in each of their shapes, and the headers that report them.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
 use axum::http::{HeaderMap, HeaderValue};
 
 use super::endpoint::Endpoint;
-use super::settings::{HeaderMode, Settings};
+use super::settings::{HeaderMode, Settings, Shape};
 
 /// Bird's rate-limit policies. Each has a window of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +47,39 @@ struct Window {
     ends: Option<Instant>,
     number: u64,
     spent: u64,
+    /// For a weighted counter: what the window just before this one spent.
+    spent_before: u64,
+    /// For a log: when each part of `spent` comes back, oldest first.
+    log: VecDeque<(Instant, u64)>,
+}
+
+impl Window {
+    /// Moves on to `now`. Gives the time of the next reset, and the units that count as used.
+    fn advance(&mut self, now: Instant, settings: &Settings) -> (Instant, u64) {
+        let length = Duration::from_secs(settings.window.max(1));
+        let ends = self.ends.filter(|ends| now < *ends).unwrap_or_else(|| {
+            // A weighted counter's windows follow each other without a gap.
+            let next = self.ends.map(|ends| ends + length);
+            let next = next.filter(|next| now < *next && settings.shape == Shape::Weighted);
+            self.spent_before = next.map_or(0, |_| self.spent);
+            self.number += 1;
+            if settings.shape != Shape::Log {
+                (self.spent, self.log) = Default::default();
+            }
+            *self.ends.insert(next.unwrap_or(now + length_from_now(settings)))
+        });
+        while let Some((_, units)) = self.log.pop_front_if(|(back, _)| *back <= now) {
+            self.spent -= units;
+        }
+        match settings.shape {
+            Shape::Fixed => (ends, self.spent),
+            Shape::Log => (self.log.front().map_or(now + length, |(back, _)| *back), self.spent),
+            Shape::Weighted => {
+                let weight = (ends - now).div_duration_f64(length).min(1.0);
+                (ends, self.spent + (self.spent_before as f64 * weight).ceil() as u64)
+            }
+        }
+    }
 }
 
 /// The state of one policy at one moment.
@@ -54,7 +88,7 @@ pub struct Reading {
     pub policy: &'static str,
     pub quota: u64,
     pub remaining: u64,
-    /// Seconds until the window ends, rounded up.
+    /// Seconds until the window ends, or a log's oldest unit comes back. Rounded up.
     pub reset: u64,
     /// Counts the windows in which there was a request, from 1.
     pub window: u64,
@@ -72,17 +106,16 @@ impl Limiter {
             Policy::MessageStatus => ("message_status_read", settings.read_quota),
         };
         let now = Instant::now();
-        let ends = window.ends.filter(|ends| now < *ends).unwrap_or_else(|| {
-            window.number += 1;
-            window.spent = 0;
-            *window.ends.insert(now + length_from_now(settings))
-        });
-        let granted = units.min(quota.saturating_sub(window.spent));
+        let (ends, used) = window.advance(now, settings);
+        let granted = units.min(quota.saturating_sub(used));
         window.spent += granted;
+        if settings.shape == Shape::Log && granted > 0 {
+            window.log.push_back((now + Duration::from_secs(settings.window), granted));
+        }
         let reading = Reading {
             policy,
             quota,
-            remaining: quota.saturating_sub(window.spent),
+            remaining: quota.saturating_sub(used + granted),
             reset: (ends - now).as_secs_f64().ceil() as u64,
             window: window.number,
         };

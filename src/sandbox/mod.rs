@@ -33,7 +33,7 @@ use tokio::net::TcpListener;
 
 pub use address::Address;
 pub use inbox::{Attachment, Mail, Received};
-pub use settings::{HeaderMode, Settings};
+pub use settings::{HeaderMode, Settings, Shape};
 pub use state::Sandbox;
 
 use problem::Problem;

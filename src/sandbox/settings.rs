@@ -17,6 +17,7 @@ pub struct Settings {
     pub window: u64,
     /// Windows follow the clock, instead of starting at the first request.
     pub aligned: bool,
+    pub shape: Shape,
     pub headers: HeaderMode,
     /// The only key that is taken. Unset: any well-formed key.
     pub key: Option<String>,
@@ -66,6 +67,18 @@ pub struct Settings {
     pub print: bool,
 }
 
+/// How a spent unit of quota comes back. Which of these Bird does is not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Shape {
+    /// When its window ends
+    Fixed,
+    /// One window's length after it was spent
+    Log,
+    /// Evenly, over the next window
+    Weighted,
+}
+
 /// How replies carry `RateLimit` and `RateLimit-Policy`. The quota is enforced in every mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,6 +96,7 @@ impl Default for Settings {
             read_quota: 150,
             window: 60,
             aligned: false,
+            shape: Shape::Fixed,
             headers: HeaderMode::Normal,
             key: None,
             revoked: None,

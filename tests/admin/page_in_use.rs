@@ -38,6 +38,12 @@ fn a_refresh_keeps_scrolling_focus_and_a_selection() {
 }
 
 #[test]
+fn new_mail_does_not_move_the_inbox_under_its_reader() {
+    let relay = Relay::configure("", "").flag("--sandbox").flag("--quota=1000").start();
+    use_page(&relay, "arriving");
+}
+
+#[test]
 fn plain_text_has_links_and_its_own_direction() {
     use_page(&relay_with_mail(), "reading");
 }

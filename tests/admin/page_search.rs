@@ -38,6 +38,11 @@ fn it_finds_waiting_failed_refused_and_finished_mail_and_says_what_to_do() {
     assert_eq!(all(&found, r#"class="tag (\w+)""#), ["waiting", "failed", "sent"]);
     assert_has(&relay.get("/search?q=alice@example").1, &[">withdrawn<", "has no full domain"]);
     assert_eq!(api.counters().reads, 0);
+    for (status, tags) in [("waiting", &["waiting"][..]), ("failed", &["withdrawn", "failed"])] {
+        let found = relay.get(&format!("/search?status={status}")).1;
+        assert_eq!(all(&found, r#"class="tag (\w+)""#), tags);
+    }
+    assert_has(&relay.get(&format!("/message/{waiting}")).1, &["paused by the operator"]);
 
     let page = relay.get(&format!("/message/{sent}")).1;
     assert_eq!(
@@ -132,4 +137,24 @@ fn the_search_needs_the_token() {
     for path in ["/search", "/message/01JG3000000000000000000000", "/inbox"] {
         assert_eq!(relay.get(path).0, 401, "{path}");
     }
+}
+
+#[test]
+fn a_command_names_the_spool_if_the_file_does_not() {
+    let (api, spool) = (Sandbox::start(""), tempfile::tempdir().unwrap());
+    let relay = Relay::configure(&api.url, "").env("BIRD_RELAY_SPOOL__PATH", spool.path()).start();
+    ask(&relay, "queue pause");
+    let [line] = &all(&relay.get("/").1, "<code>([^<]*resume[^<]*)")[..] else { panic!() };
+    let line = line.replacen("bird-relay ", &format!("{} ", support::BINARY), 1);
+    support::run(support::command("sh").args(["-c", &line]).current_dir("/")).success();
+    assert!(!relay.get("/").1.contains("queue resume"));
+}
+
+#[test]
+fn mail_that_was_refused_to_its_client_has_a_remedy_too() {
+    let api = Sandbox::start("");
+    let relay = Relay::start(&api, "[api]\nverdict_wait = '60s'");
+    relay.send(&Mail::new("Reminder").from(UNVERIFIED)).expect("554");
+    let [id] = &all(&relay.get("/search").1, r#"href="/message/(\w+)""#)[..] else { panic!() };
+    assert_has(&relay.get(&format!("/message/{id}")).1, &[">withdrawn<", "have it sent again"]);
 }

@@ -77,6 +77,20 @@ def refreshing(page):
     problems.clear()
 
 
+def arriving(page):
+    for _ in range(30):
+        send()
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(url)
+    expect(page.locator("#inbox tbody")).to_have_count(30)
+    row = page.locator("#" + page.locator("#inbox tbody").nth(15).get_attribute("id"))
+    row.scroll_into_view_if_needed()
+    top = row.bounding_box()["y"]
+    send()
+    expect(page.locator("#inbox tbody")).to_have_count(31)
+    assert abs(row.bounding_box()["y"] - top) < 2
+
+
 def reading(page):
     page.goto(f"{url}/inbox?q=welcome")
     page.get_by_role("link", name="Welcome").click()
@@ -95,5 +109,5 @@ with sync_playwright() as playwright:
     tab.on("console", lambda message: problems.append(message.text))
     tab.on("pageerror", problems.append)
     expect.set_options(timeout=60_000)
-    {"finding": finding, "refreshing": refreshing, "reading": reading}[scenario](tab)
+    {it.__name__: it for it in (finding, refreshing, arriving, reading)}[scenario](tab)
     assert problems == []

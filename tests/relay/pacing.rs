@@ -56,6 +56,14 @@ fn a_backlog_uses_the_quota_of_windows_on_the_clock() {
 }
 
 #[test]
+fn a_backlog_drains_once_under_windows_that_roll() {
+    for shape in ["log", "weighted"] {
+        let api = Sandbox::start(&format!("--quota 20 --window 5 --shape {shape}"));
+        assert_all_arrive_once(&api, relay_with_backlog(&api, 60), 60);
+    }
+}
+
+#[test]
 fn a_quiet_sender_passes_a_backlog() {
     let api = exhausted_api();
     let relay = relay_with_backlog(&api, 150);

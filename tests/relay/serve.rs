@@ -41,6 +41,11 @@ fn the_sandbox_mode_takes_a_quota_and_serves_its_messages_and_a_reset() {
     }
     let held = (0..4).map(|_| relay.send(&Mail::new("more"))).find(|reply| reply.code != 250);
     assert!(held.expect("a quota of two").retry_after() > 3000);
+    // Neither the mail that waits nor the spent quota reaches the next test.
+    assert_eq!(reset().send().unwrap().status(), 204);
+    assert_eq!(relay.run(&["queue", "list", "--sandbox", "--json"]).json(), json!([]));
+    relay.send(&Mail::new("third")).expect("250");
+    eventually("the mail", || subjects() == ["third"]);
 
     let api = Sandbox::start("");
     let real = Relay::start(&api, "");

@@ -1,6 +1,6 @@
 //! Rate limits and their headers.
 
-use crate::support::eventually;
+use crate::support::{FakeClock, eventually};
 use crate::*;
 
 #[test]
@@ -64,6 +64,23 @@ fn aligned_windows_end_on_the_clock() {
     let reset = send(&api, &hello()).limit("t") as i64;
     let after = jiff::Timestamp::now().as_second();
     assert!((before..=after).any(|now| (now + reset) % 3600 == 0), "{before} + {reset}");
+}
+
+#[test]
+fn each_shape_gives_the_quota_back_in_its_own_way() {
+    for (shape, left) in [("fixed", [100, 100]), ("log", [60, 100]), ("weighted", [10, 50])] {
+        let clock = FakeClock::new();
+        let flags = format!("--quota 100 --window 36000 --shape {shape}");
+        let monotonic_too = [("FAKETIME_DONT_FAKE_MONOTONIC", "0".into())];
+        let api = Sandbox::start_with(&flags, &[&clock.env()[..], &monotonic_too].concat());
+        api.spend(60);
+        clock.set("+5h");
+        assert_eq!(api.spend(100)["spent"], 40);
+        for (time, left) in ["+11h", "+901m"].into_iter().zip(left) {
+            clock.set(time);
+            assert_eq!(api.spend(0)["remaining"], left, "{shape} at {time}");
+        }
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::pacing::{bulk, with_backlog};
 use crate::{HOUR, MINUTE, in_virtual_time};
 
 pub fn smallest_plan(rng: &mut Rng, mood: impl FnOnce(&mut Mood)) -> Bird {
-    let bird = Bird::new([10, 5], Windows::any(rng), rng.fork());
+    let bird = Bird::new([10, 5], Windows::any_fixed(rng), rng.fork());
     mood(&mut bird.state().mood);
     bird
 }

@@ -235,7 +235,7 @@ impl State {
         let allowed = limiter.spend(now);
         let (policy, state) = limiter.fields(now);
         let retry_after = match allowed {
-            false => Some(limiter.seconds_left(now)),
+            false => Some(limiter.retry_after(now)),
             true => (mishap == Some(Mishap::Abuse)).then(|| self.rng.u64(..200)),
         };
         self.throttled += usize::from(!allowed);

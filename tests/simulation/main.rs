@@ -17,6 +17,7 @@ mod pacing;
 mod poison_messages;
 mod promises;
 mod recovery;
+mod shapes;
 mod site;
 mod states;
 mod twins;

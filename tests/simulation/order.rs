@@ -26,7 +26,7 @@ fn is_of(priority: Priority, delivery: &Delivery) -> bool {
 }
 
 async fn newsletter(quota: u64, count: usize, batch: bool, rng: &mut Rng) -> Arc<Site> {
-    let bird = Bird::new([quota, 5], Windows::any(rng), rng.fork());
+    let bird = Bird::new([quota, 5], Windows::any_fixed(rng), rng.fork());
     with_backlog(bird, batch, (0..count).map(|number| mail(number, Bulk)).collect(), rng).await
 }
 

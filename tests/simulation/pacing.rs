@@ -34,7 +34,7 @@ pub fn bulk(count: u64) -> Vec<Mail> {
 }
 
 pub async fn bulk_site(quota: u64, count: u64, rng: &mut Rng) -> Arc<Site> {
-    let bird = Bird::new([quota, 5], Windows::any(rng), rng.fork());
+    let bird = Bird::new([quota, 5], Windows::any_fixed(rng), rng.fork());
     with_backlog(bird, false, bulk(count), rng).await
 }
 
@@ -102,7 +102,7 @@ fn a_quiet_sender_leaves_at_once_beside_a_backlog() {
 #[test]
 fn mail_that_was_admitted_while_the_headers_were_missing_does_not_shut_others_out() {
     for_seeds(10, async |rng| {
-        let bird = Bird::new([100, 5], Windows::any(rng), rng.fork());
+        let bird = Bird::new([100, 5], Windows::any_fixed(rng), rng.fork());
         bird.state().mood.no_headers = true;
         let site = with_backlog(bird, false, bulk(1), rng).await;
         sleep(Duration::from_secs(1)).await;
@@ -142,7 +142,7 @@ fn a_client_that_waits_as_long_as_the_hint_says_is_admitted() {
 fn refuse_finds_out_that_a_quota_of_nothing_was_raised() {
     for_seeds(4, async |rng| {
         let site = Site::start(
-            Bird::new([0, 0], Windows::any(rng), rng.fork()),
+            Bird::new([0, 0], Windows::any_fixed(rng), rng.fork()),
             Config::default(),
             rng.fork(),
         );

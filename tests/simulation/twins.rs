@@ -18,7 +18,7 @@ use crate::{HOUR, in_virtual_time};
 fn twins_that_meet_a_429_together_share_no_receipt() {
     in_virtual_time(async {
         let rng = &mut Rng::with_seed(1);
-        let bird = Bird::new([5, 5], Windows::any(rng), rng.fork());
+        let bird = Bird::new([5, 5], Windows::any_fixed(rng), rng.fork());
         let site = Site::start(bird, Config::default(), rng.fork());
         verdict(&site, &Mail::plain(0, "other"), OnExhausted::Hold).await;
         // A rival spends the rest, unseen.

@@ -30,6 +30,10 @@ pub fn meaning(status: Status) -> &'static str {
     }
 }
 
+pub fn is_in_line(status: Status) -> bool {
+    matches!(status, Status::Waiting | Status::Held | Status::Sending | Status::Ambiguous)
+}
+
 pub fn tag(status: Status) -> Markup {
     html! { span class={ "tag " (status.name()) } title=(meaning(status)) { (status.name()) } }
 }
@@ -47,6 +51,7 @@ pub fn remedy(status: Status, code: Option<&str>, id: &str, relay: &RelayStatus)
             "Verify the sender's domain at Bird, or give the mail another sender with a rule. Then run {}.",
             command("retry")
         ),
+        (_, "5.1.7" | "5.1.8") => "Verify the sender's domain at Bird, and have it sent again.".into(),
         (_, "4.4.7") if is_queued => {
             format!("It waited too long. Once mail flows again, run {}.", command("retry"))
         }
@@ -58,6 +63,9 @@ pub fn remedy(status: Status, code: Option<&str>, id: &str, relay: &RelayStatus)
             "Check the recipient's address, and have it sent again.".into()
         }
         (Status::Failed, _) => format!("Mend what the reason names, and run {}.", command("retry")),
+        (Status::Withdrawn | Status::Discarded, _) => {
+            "Unless a later try is listed in the search, mend what the reason names, and have it sent again.".into()
+        }
         (Status::Rejected, _) => {
             "Mend what the reason names in the Bird account, and have it sent again.".into()
         }

@@ -54,7 +54,7 @@ pub async fn search(
         Ok(dates) => (StatusCode::OK, list(sandbox, &query, dates)),
         Err(fault) => (StatusCode::BAD_REQUEST, html! { p.banner role="alert" { (fault) } }),
     };
-    let body = html! { (query.form("/inbox", "Search the inbox")) (answer) };
+    let body = html! { (query.form("/inbox", html! {}, "Search the inbox")) (answer) };
     Ok((status, Html(document("bird-relay: inbox", None, html! {}, body))))
 }
 
@@ -96,7 +96,7 @@ fn list(sandbox: &Sandbox, query: &Query, dates: Dates) -> Markup {
                     thead { tr { th.wide { "Subject" } th { "From" } th { "To" } th.narrow { "Age" } } }
                     @for message in shown {
                         @let mail = &message.mail;
-                        tbody { tr {
+                        tbody id=(message.id) { tr {
                             td data-label="Subject" { a href={ "/inbox/" (message.id) } { (untrusted(&mail.subject)) } }
                             (cell("From", &mailboxes([&mail.from])))
                             (cell("To", &mailboxes(&mail.to)))
@@ -104,7 +104,7 @@ fn list(sandbox: &Sandbox, query: &Query, dates: Dates) -> Markup {
                         } }
                     }
                 }
-            } @else if query.q.is_empty() { p.quiet { "Mail that you send to the relay appears here." } } @else { p.quiet { "Nothing matches." } }
+            } @else if query.is_empty() { p.quiet { "Mail that you send to the relay appears here." } } @else { p.quiet { "Nothing matches." } }
             (query.paging("/inbox", older.first().map(|next| next.number as i64 + 1)))
         }
     }

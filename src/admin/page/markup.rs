@@ -3,6 +3,7 @@
 use linkify::{LinkFinder, LinkKind};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::admin::describe::Concern;
 use crate::admin::format::{printable, span};
 
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'\
@@ -43,6 +44,10 @@ pub fn cell(label: &str, text: &str) -> Markup {
     html! { td data-label=(label) title=(printable(text)) { (untrusted(text)) } }
 }
 
+pub fn banner(Concern { is_blocking, what, advice: text }: &Concern) -> Markup {
+    html! { p.banner.grave[*is_blocking] role="status" { strong { (untrusted(what)) } " " (advice(text)) } }
+}
+
 /// A part of the page that `refresh.js` keeps current. It is there even when it is empty.
 pub fn live(id: &str, content: Markup) -> Markup {
     html! { div id={ "live-" (id) } data-live { (content) } }
@@ -52,7 +57,8 @@ pub fn live(id: &str, content: Markup) -> Markup {
 pub fn plain_text(text: &str) -> Markup {
     let mut finder = LinkFinder::new();
     finder.kinds(&[LinkKind::Url]);
-    let is_web = |link: &str| link.starts_with("https://") || link.starts_with("http://");
+    let is_web =
+        |link: &str| ["https://", "http://"].iter().any(|it| link.to_lowercase().starts_with(it));
     html! {
         pre {
             @for line in text.lines().map(printable) {

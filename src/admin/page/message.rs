@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{Html, Response};
 use maud::{Markup, html};
 
-use super::markup::{document, untrusted};
+use super::markup::{banner, document, untrusted};
 use super::{explain, search};
 use crate::admin::format::printable;
 use crate::admin::http_state::HttpState;
@@ -24,7 +24,9 @@ pub async fn show(State(http): State<Arc<HttpState>>, Path(id): Path<String>) ->
             let body = html! { (search::form(&Default::default())) p.banner { (untrusted(&status.nothing_traced(&id, Dates::default()))) } };
             return Ok((StatusCode::NOT_FOUND, Html(document("bird-relay: no such mail", None, html! {}, body))));
         };
+        let is_in_line = found.iter().any(|it| explain::is_in_line(it.status));
         let body = html! {
+            @for concern in status.concerns().iter().filter(|it| it.is_blocking && is_in_line) { (banner(concern)) }
             @for note in notes { p.banner { "Note: " (untrusted(&note)) "." } }
             section.card {
                 h1 dir="auto" { (printable(&first.subject)) }

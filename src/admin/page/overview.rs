@@ -7,7 +7,7 @@ use axum::response::{Html, Response};
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::markup::{advice, age, cell, document, live, untrusted};
+use super::markup::{advice, age, banner, cell, document, live, untrusted};
 use super::{explain, inbox, plot, search};
 use crate::admin::entry::Entry;
 use crate::admin::format::{counted, figure, span};
@@ -56,11 +56,7 @@ fn render(http: &HttpState, is_live: bool) -> anyhow::Result<String> {
     };
     let body = html! {
         (live("concerns", html! {
-            @for concern in status.concerns() {
-                p.banner.grave[concern.is_blocking] role="status" {
-                    strong { (untrusted(&concern.what)) } " " (advice(&concern.advice))
-                }
-            }
+            @for concern in &status.concerns() { (banner(concern)) }
         }))
         (live("figures", html! {
             (figures(&status))
@@ -177,7 +173,8 @@ impl Listing {
                     @if self.total > entries.len() as u64 {
                         small {
                             "the " (self.which) " " (entries.len()) " of " (figure(self.total)) "; "
-                            (advice(&status.command(self.command))) " shows all"
+                            a href={ "/search?status=" (self.id) } { "list them" } ", or run "
+                            (advice(&status.command(self.command)))
                         }
                     }
                 }

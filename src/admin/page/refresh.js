@@ -16,6 +16,18 @@ function isInUse(part) {
   return isSelected || part.contains(document.activeElement);
 }
 
+/**
+ * New mail pushes the inbox's rows down. Gives what scrolls back to the row that the reader was at.
+ * @returns {() => void}
+ */
+function keepPlace() {
+  const rows = [...document.querySelectorAll("tbody[id]")];
+  const index = rows.findIndex((row) => row.getBoundingClientRect().top >= 0);
+  if (index < 1) return () => {};
+  const [id, top] = [rows[index].id, rows[index].getBoundingClientRect().top];
+  return () => scrollBy(0, (document.getElementById(id)?.getBoundingClientRect().top ?? top) - top);
+}
+
 /** @returns {Promise<void>} */
 async function refresh() {
   const patience = new AbortController();
@@ -26,10 +38,12 @@ async function refresh() {
     if (!reply.ok) throw new Error(reply.statusText);
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     document.title = page.title;
+    const scrollBack = keepPlace();
     for (const part of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(part.id);
       if (fresh && !part.isEqualNode(fresh) && !isInUse(part)) part.replaceChildren(...fresh.childNodes);
     }
+    scrollBack();
     staleNotice.hidden = true;
   } catch {
     staleNotice.hidden = false;

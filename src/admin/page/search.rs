@@ -19,7 +19,7 @@ use crate::admin::when::{Dates, local};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn form(query: &Query) -> Markup {
-    query.form("/search", "Find mail")
+    query.form("/search", query.status_field(), "Find mail")
 }
 
 pub async fn show(
@@ -56,7 +56,7 @@ fn find(http: &HttpState, query: &Query, dates: Dates) -> anyhow::Result<TracePa
     };
     loop {
         let page = http.control.trace(request.clone())?;
-        all.found.extend(page.found);
+        all.found.extend(page.found.into_iter().filter(|it| query.admits(it.status)));
         all.notes.extend(page.notes);
         (request.limit, request.rows) = (PAGE_ROWS - all.found.len(), page.rest);
         if request.limit == 0 || request.rows.is_none() || began.elapsed() > PATIENCE {
@@ -76,7 +76,10 @@ fn results(http: &HttpState, query: &Query, dates: Dates) -> anyhow::Result<Mark
         @for note in notes { p.banner { "Note: " (note) "." } }
         section.card id="found" {
             h2 { "Mail" small { "newest first, a row for each recipient" } }
-            @if found.is_empty() { p.quiet { (untrusted(&nothing)) } } @else {
+            @if found.is_empty() {
+                p.quiet { (untrusted(&nothing)) }
+                p.quiet { "To find a recipient by a part of the address, use a star, as in " code { "ann*@*" } "." }
+            } @else {
                 table {
                     thead { tr { th.wide { "Subject" } th { "To" } th { "From" } th.time { "Accepted" } th.status { "Status" } } }
                     @for traced in &found { (row(traced)) }
