@@ -12,6 +12,8 @@ use super::core::{Engine, Result};
 const LAZY: Duration = Duration::from_millis(20);
 /// How long freeing memory may wait for reads to end, and so keep new ones from beginning.
 const TRIM_PATIENCE: Duration = Duration::from_millis(5);
+/// Messages and receipts in memory, at which the writer frees them and does not wait for the chores.
+const MOST_LOADED: usize = 1000;
 
 impl Engine {
     /// Commits until the engine halts. Blocks on the disk, so it needs a thread of its own. `before`
@@ -20,12 +22,19 @@ impl Engine {
         let committing = async {
             loop {
                 self.commit_is_due().await;
-                let Some(commit) = self.lock_with(&[])?.queue.take_commit() else { continue };
+                let (commit, loaded) = {
+                    let queue = &mut self.lock_with(&[])?.queue;
+                    (queue.take_commit(), queue.loaded.count())
+                };
+                let Some(commit) = commit else { continue };
                 before().await;
                 let number = commit.number();
                 self.or_halt(self.guarded(|| self.reader.0.commit(commit))?)?;
                 self.signals.durable.store(number, Release);
                 self.signals.committed.notify_waiters();
+                if loaded > MOST_LOADED {
+                    self.free_loaded(Duration::ZERO)?;
+                }
             }
         };
         self.until_halted(committing).await
@@ -69,7 +78,12 @@ impl Engine {
     pub async fn catch_up(&self, forced: bool) -> Result {
         self.sync().await?;
         self.or_halt(self.reader.0.checkpoint(forced))?;
-        if let Some(_no_reads) = self.signals.loading.try_write_for(TRIM_PATIENCE) {
+        self.free_loaded(TRIM_PATIENCE)
+    }
+
+    /// Does nothing if reads are under way for longer than `patience`.
+    fn free_loaded(&self, patience: Duration) -> Result {
+        if let Some(_no_reads) = self.signals.loading.try_write_for(patience) {
             self.lock_with(&[])?.queue.loaded.trim(self.signals.durable.load(Acquire));
         }
         Ok(())

@@ -72,6 +72,10 @@ impl Loaded {
         read.receipts.into_iter().for_each(|(key, it)| _ = self.receipts.entry(key).or_insert(it));
     }
 
+    pub fn count(&self) -> usize {
+        self.messages.len() + self.receipts.len()
+    }
+
     /// Drops all that can be read again, now that the commits up to `durable` are.
     pub fn trim(&mut self, durable: u64) {
         self.messages = self.messages.extract_if(|_, (_, changed)| *changed > durable).collect();
