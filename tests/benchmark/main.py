@@ -30,7 +30,9 @@ def heading(*cells):
 def end_to_end(kind, count, *shape):
     """Messages a second from the first connection to the last delivery, and peak PSS in MiB."""
     with kind(WARM_UP + count) as server:
-        assert smtp_source(server.port, WARM_UP, *shape).wait() == 0
+        # One message goes alone, since a relay that has seen no quota yet assumes the smallest.
+        assert smtp_source(server.port, 1, 1, *shape[1:]).wait() == 0
+        assert smtp_source(server.port, WARM_UP - 1, *shape).wait() == 0
         server.wait_for_warm_up(WARM_UP)
         start, pss = time.monotonic(), 0
         source = smtp_source(server.port, count, *shape)
@@ -90,6 +92,11 @@ def one_backlog(count, mode, sender):
             pipelined(relay.port, range(*span), sender)
             for span in itertools.pairwise(edges)
         ]
+        commands = {
+            "`queue list --to`, seconds": ["list", "--to", "nobody@example.org"],
+            "`queue show MESSAGE-ID`, seconds": ["show", f"{count // 2}@client.test"],
+        }
+        times = {name: relay.time("queue", *words) for name, words in commands.items()}
         peak, full = relay.mib("VmHWM"), relay.disk_mib()
         relay.process.kill()
         relay.process.wait()
@@ -109,12 +116,13 @@ def one_backlog(count, mode, sender):
         return {
             "Accepted a second, first tenth": f"{rates[0]:,.0f}",
             "Accepted a second, last tenth": f"{rates[2]:,.0f}",
-            "Peak RSS while filling, MiB": f"{peak:.0f}",
+            **{name: f"{seconds:.2f}" for name, seconds in times.items()},
+            "Peak RSS while filling and listing, MiB": f"{peak:.0f}",
             "From kill -9 to taking mail, seconds": f"{restart:.1f}",
             "Drained a second": f"{drained:,.0f}",
             "Peak RSS while restarting and draining, MiB": f"{relay.mib('VmHWM'):.0f}",
-            "Disk when full, MiB": f"{full:,.0f}",
-            "Disk returned": f"{1 - relay.disk_mib() / full:.1%}",
+            "Disk when full, the history aside, MiB": f"{full:,.0f}",
+            "Disk returned, the history aside": f"{1 - relay.disk_mib() / full:.1%}",
         }
 
 

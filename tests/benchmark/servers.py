@@ -130,7 +130,7 @@ class Relay(Server):
 
     name = "bird-relay"
 
-    def __init__(self, _expected=None, quota=HUGE_QUOTA, mode="queue", more=""):
+    def __init__(self, _expected=None, quota=HUGE_QUOTA, mode="hold", more=""):
         super().__init__()
         self.api = f"http://127.0.0.1:{free_port()}"
         sandbox = [
@@ -160,7 +160,6 @@ class Relay(Server):
         (self.dir / "relay.toml").write_text(f"""
             [api]
             base_url = "{self.api}"
-            verdict_wait = "0s"
             [spool]
             path = "spool"
             {spool}
@@ -181,6 +180,11 @@ class Relay(Server):
         return subprocess.run(
             command, stdout=stdout, stderr=subprocess.PIPE, check=True
         ).stdout
+
+    def time(self, *words):
+        start = time.monotonic()
+        self.command(*words)
+        return time.monotonic() - start
 
     def status(self):
         return json.loads(self.command("status", "--json", stdout=subprocess.PIPE))
@@ -218,6 +222,8 @@ class Relay(Server):
 
     def disk_mib(self):
         du = subprocess.run(
-            ["du", "-sk", self.dir / "spool"], capture_output=True, check=False
+            ["du", "-sk", "--exclude=history.sqlite*", self.dir / "spool"],
+            capture_output=True,
+            check=False,
         )
         return int(du.stdout.split()[0]) / 1024

@@ -50,7 +50,7 @@ def longest_reply(relay, work):
 
 def expiry():
     """Yields the one case of 20 messages, whose 1,000 blind recipients are a request each."""
-    with Relay(quota=0, more=NOTICES) as relay:
+    with Relay(quota=0, mode="queue", more=NOTICES) as relay:
         relay.command("queue", "pause")
         recipients = [f"user{n}@example.org" for n in range(1000)]
         with smtplib.SMTP("127.0.0.1", relay.port, "client.test") as client:
@@ -79,7 +79,7 @@ def expiry():
 
 def backlog(count):
     """Yields each case. Deleting three senders of four leaves every segment to be rewritten."""
-    with Relay(quota=0) as relay:
+    with Relay(quota=0, mode="queue") as relay:
         domains = ["kept.example.com", *["example.net"] * 3]
         pipelined(relay.port, range(count), lambda n: f"app@{domains[n % 4]}")
         yield "Nothing", longest_reply(relay, lambda: time.sleep(5))
