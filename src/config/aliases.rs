@@ -57,7 +57,7 @@ impl AliasFile {
 /// Each with the number of its first line. A line that starts with a space continues the one before.
 fn entries(text: &str) -> Vec<(usize, String)> {
     let mut entries: Vec<(usize, String)> = Vec::new();
-    for (line, number) in text.lines().zip(1..) {
+    for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
         // Postfix takes a comment after the members for more members, which nobody means.
         let mut starts = line.match_indices('#').map(|(at, _)| &line[..at]);
         let before_comment = starts.find(|it| it.is_empty() || it.ends_with([' ', '\t']));

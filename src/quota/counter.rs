@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::policy::ROUNDING;
+use super::policy::{ROUNDING, Window};
 use crate::clock::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +78,25 @@ impl Counter {
             let share = (wanted - at_end) / (self.limit as f64 - at_end);
             self.ends + ROUNDING + self.period.mul_f64(share) + Duration::from_millis(1)
         }
+    }
+
+    /// When the backlog may take one more unit, besides those that are `claimed`. Its caller asks
+    /// again each `interval`.
+    pub fn lets_backlog_go(
+        &self,
+        claimed: u64,
+        window: Option<&Window>,
+        interval: Duration,
+        now: Moment,
+    ) -> Moment {
+        let leaving = |spare: u64| self.has_left(claimed.saturating_add(1 + spare));
+        // At the window's end `r=0` costs no wait, so one spare unit can go then.
+        let last_chance = window.and_then(|window| {
+            let from = leaving(self.spare().saturating_sub(1));
+            let from = from.max(window.last_call(interval) - ROUNDING);
+            (from.max(now) <= window.last_call(Duration::ZERO)).then_some(from)
+        });
+        last_chance.into_iter().fold(leaving(self.spare()), Moment::min)
     }
 
     pub fn moments(&mut self) -> [&mut Moment; 2] {

@@ -148,17 +148,10 @@ impl Ledger {
         now: Moment,
     ) -> Option<Moment> {
         let (counter, claimed) = (self.counter(policy)?, self.claimed(policy, now));
-        let leaving = |spare: u64| counter.has_left(claimed.saturating_add(1 + spare));
-        if pace == Pace::AtOnce {
-            return Some(leaving(0));
-        }
-        // At the window's end `r=0` costs no wait, so one spare unit can go then.
-        let last_chance = policy.window.as_ref().and_then(|window| {
-            let from = leaving(counter.spare().saturating_sub(1));
-            let from = from.max(window.last_call(interval) - ROUNDING);
-            (from.max(now) <= window.last_call(Duration::ZERO)).then_some(from)
-        });
-        last_chance.into_iter().chain([leaving(counter.spare())]).min()
+        Some(match pace {
+            Pace::AtOnce => counter.has_left(claimed.saturating_add(1)),
+            Pace::Spread => counter.lets_backlog_go(claimed, policy.window.as_ref(), interval, now),
+        })
     }
 
     fn policy_budget(&self, policy: &Policy, unmetered: bool, now: Moment) -> u64 {

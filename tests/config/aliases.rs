@@ -31,7 +31,7 @@ fn the_file_is_read_as_postfix_reads_it() {
     ] {
         assert_eq!(resolved(&api, &relay, name), members);
     }
-    std::fs::write(relay.dir().join("aliases"), "root: new@example.org").unwrap();
+    std::fs::write(relay.dir().join("aliases"), "root: new\rnew: new@example.org\r").unwrap();
     relay.run(&["reload"]).success();
     assert_eq!(resolved(&api, &relay, "root"), "new");
 }
