@@ -101,10 +101,12 @@ fn unquoted(text: &str) -> &str {
 /// What lies between the commas of `list`, without comments in brackets. Neither counts in quotes.
 fn pieces(list: &str) -> Vec<String> {
     let (mut pieces, mut piece, mut is_quoted, mut depth) = (Vec::new(), String::new(), false, 0);
+    // A bracket that is never closed must not hide the members after it.
+    let is_balanced = list.matches('(').count() <= list.matches(')').count();
     for c in list.chars() {
         is_quoted ^= c == '"' && depth == 0;
         match c {
-            '(' if !is_quoted => depth += 1,
+            '(' if !is_quoted && is_balanced => depth += 1,
             ')' if depth > 0 => depth -= 1,
             _ if depth > 0 => {}
             ',' if !is_quoted => pieces.push(std::mem::take(&mut piece)),

@@ -30,13 +30,12 @@ impl EnvelopeLine {
             is_unreported |= last.starts_with("NOTIFY=") && !last.contains("FAILURE");
             value = before;
         }
-        // One mailbox, whose name has a comma and lacks its quotes: `Doe, Ann <ann@example.org>`.
-        if let Some(at) = value.find('<').filter(|at| !value[..*at].contains(['@', '"'])) {
-            value = &value[at..];
-        }
         let addresses = addresses_in(value).map_err(|rejection| rejection.reason)?;
+        // `root, Ann <ann@example.org>` may be two recipients, or one name that lacks its quotes.
         if addresses.len() > 1 && !addresses.iter().all(|address| address.contains('@')) {
-            return Err(format!("a list in {name} must have full addresses; or give each a line"));
+            return Err(format!(
+                "a list in {name} needs full addresses, and a name with a comma quotes"
+            ));
         }
         Ok(Self { addresses, is_unreported })
     }

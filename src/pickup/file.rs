@@ -34,7 +34,9 @@ impl MailFile {
         }
         let mut message =
             LocalMessage::parse(&without_inner_mark(bytes)).map_err(|it| it.reason)?;
-        if message.first_paragraph().any(|line| is_field(line, RECEIVER)) {
+        // A stray empty line may have cut the envelope in two. After a real header it is only quoted.
+        let is_cut = message.first_paragraph().any(|line| is_field(line, RECEIVER));
+        if is_cut && !message.has(&["Message-ID"]) {
             return Err(format!("an {RECEIVER} line is in the body, where all would see it"));
         }
         let mail_from = match message.take(SENDER).first() {

@@ -107,7 +107,8 @@ impl Receipt {
         match (self.known, self.acknowledged) {
             // A file that a crash has left behind is found again, however long the relay was down.
             (Known::ByKeyInFile, Some(at)) => {
-                LIFE_KEYED.saturating_sub(now.running.since(at.running))
+                let sent = if let Fate::Sent(sent) = self.fate { sent } else { at };
+                LIFE_KEYED.saturating_sub(now.running.since(at.running.max(sent.running)))
             }
             (known, Some(at)) if known != Known::ByFile => {
                 LIFE_KEYED.saturating_sub(since_send.min(now.at_most_since(at)))

@@ -7,6 +7,7 @@
 //! | A rolling log | Each a window after it was spent | The time of the reset creeps on |
 //! | A weighted counter | Evenly over the next window | A new window starts as full as the last one ended |
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,9 @@ use super::fields::PolicyId;
 use super::policy::{Policy, ROUNDING};
 use crate::clock::Moment;
 
-/// In a shorter window, the rounding of `t` hides whether one window follows another.
-const SHORTEST_PERIOD: Duration = Duration::from_secs(5);
+/// In a shorter window, the rounding of `t` hides whether one window follows another. In a longer
+/// one, a wrong belief would hold mail up for too long.
+const PERIODS: RangeInclusive<Duration> = Duration::from_secs(5)..=Duration::from_secs(600);
 /// A window that used fewer units says nothing about the next.
 const LEAST_EVIDENCE: f64 = 3.0;
 
@@ -68,7 +70,7 @@ impl Belief {
     }
 
     fn observe(&mut self, policy: &Policy, Reply { reset, is_refused, left, arrived }: Reply) {
-        let period = policy.period.filter(|period| *period >= SHORTEST_PERIOD);
+        let period = policy.period.filter(|period| PERIODS.contains(period));
         let (Some(limit), Some(period), Some(window)) = (policy.limit, period, &policy.window)
         else {
             return *self = Self::new(policy.id.clone());
@@ -99,6 +101,10 @@ impl Belief {
                 (new.carried, new.own[0]) = (carried.min(last_used as u64), old.own[1].min(limit));
             } else if ends > old.ends + period {
                 new.carried = 0;
+                // A counter's windows have no gap between them. This one began at its first request.
+                if self.shape == Shape::Weighted && arrived + doubt < old.ends + period {
+                    self.shape = Shape::Fixed;
+                }
             } else if left < old.read_at && ends < old.ends {
                 // A late reply about a window that has ended.
                 return;

@@ -69,7 +69,11 @@ impl Window {
             *self.ends.insert(next.unwrap_or(now + length_from_now(settings)))
         });
         while let Some((_, units)) = self.log.pop_front_if(|(back, _)| *back <= now) {
-            self.spent -= units;
+            self.spent = self.spent.saturating_sub(units);
+        }
+        // What another shape spent has no entry.
+        if settings.shape == Shape::Log && self.log.is_empty() {
+            self.spent = 0;
         }
         match settings.shape {
             Shape::Fixed => (ends, self.spent),

@@ -177,9 +177,12 @@ class Relay(Server):
 
     def command(self, *words, stdout=subprocess.DEVNULL):
         command = [BINARY, "--config", self.dir / "relay.toml", *words]
-        return subprocess.run(
-            command, stdout=stdout, stderr=subprocess.PIPE, check=True
-        ).stdout
+        done = subprocess.run(
+            command, stdout=stdout, stderr=subprocess.PIPE, check=False
+        )
+        # 4: it has left alone a request that was being sent.
+        assert done.returncode in (0, 4), done.stderr
+        return done.stdout
 
     def time(self, *words):
         start = time.monotonic()

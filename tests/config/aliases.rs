@@ -90,6 +90,13 @@ fn quotes_and_comments_change_no_address() {
 }
 
 #[test]
+fn an_open_comment_refuses_the_alias_and_drops_no_member() {
+    let (_api, relay) = start("", "team: al@example.org (Al, bo@example.org", "example.org");
+    relay.send(&Mail::new("team").to(&["team"])).expect("55");
+    assert!(relay.run(&["check", "--offline"]).stdout.contains("mail for team is refused"));
+}
+
+#[test]
 fn a_missing_list_refuses_its_own_mail_and_no_other() {
     let aliases = "root: al@example.org\nstaff: bo@example.org, :include:missing\n";
     let (api, relay) = start("", aliases, "example.org");

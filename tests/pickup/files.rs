@@ -38,17 +38,20 @@ fn without_one_the_headers_count_however_the_file_was_saved() {
 #[test]
 fn an_envelope_line_names_its_address_and_nobody_else() {
     let (api, relay) = start("[mail]\ndefault_domain = 'example.com'");
-    for (subject, lines) in [
+    for (count, (name, lines)) in (1..).zip([
         (
             "parameters",
             "X-Receiver: <bo@example.org> NOTIFY=FAILURE,DELAY ORCPT=rfc822;o@example.org\n",
         ),
-        ("comma", "X-Receiver: Doe, Bo <bo@example.org>\n"),
+        (
+            "quoted",
+            "X-Receiver: bo@example.org\nMessage-ID: <1@app>\n\nX-Receiver: a@example.org\n",
+        ),
         ("folded", "X-Receiver: =?utf-8?q?B=C3=B6?=\n <bo@example.org>\n"),
         ("mark", "X-Receiver: bo@example.org\n\u{feff}Reply-To: Other <other@example.org>\n"),
-    ] {
-        leave(&relay, &format!("{subject}.eml"), lines.to_owned() + &mail(subject));
-        assert_eq!(api.wait_for_subject(subject).recipients(), ["bo@example.org"]);
+    ]) {
+        leave(&relay, "a.eml", format!("X-Sender: app@example.com\n{lines}{}", mail(name)));
+        assert_eq!(api.wait_for(count)[count - 1].recipients(), ["bo@example.org"], "{name}");
     }
 }
 
@@ -66,7 +69,7 @@ fn an_envelope_that_leaves_a_doubt_sends_nothing() {
             "X-Receiver: root\n\u{1}Cc: Other <other@example.org>\n",
             "line after X-Receiver",
         ),
-        ("c.eml", "X-Receiver: bo@example.org, Doe\n", "full addresses"),
+        ("c.eml", "X-Receiver: Doe, Bo <bo@example.org>\n", "full addresses"),
         ("d.eml", "X-Receiver: bo@example.org\n\nX-Receiver: blind@example.org\n", "in the body"),
         ("e.eml", "X-Receiver:\n", "X-Receiver is empty"),
         ("f.eml", "X\0-\0", "UTF-16"),

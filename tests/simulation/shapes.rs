@@ -157,3 +157,25 @@ fn under_a_weighted_counter_a_client_that_waits_for_the_hint_is_admitted() {
         });
     }
 }
+
+#[test]
+fn another_sender_does_not_make_fixed_windows_pass_for_a_counter_for_long() {
+    for aligned in [None, Some(Duration::ZERO)] {
+        in_virtual_time(async {
+            let rng = &mut Rng::with_seed(1);
+            let windows = Windows { aligned, ..Windows::FROM_FIRST_REQUEST };
+            let bird = Bird::new([10, 5], windows, rng.fork());
+            let site = with_backlog(bird, false, bulk(300), rng).await;
+            // For three minutes it takes each window as soon as that begins.
+            for _ in 0..1800 {
+                site.bird.state().limiters[0].spend(site.bird.now());
+                sleep(Duration::from_millis(100)).await;
+            }
+            sleep(4 * MINUTE).await;
+            let before = site.bird.state().deliveries.len();
+            sleep(20 * MINUTE).await;
+            let sent = site.bird.state().deliveries.len() - before;
+            assert!(sent >= 190, "{sent} with windows {aligned:?}");
+        });
+    }
+}
