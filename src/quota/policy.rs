@@ -11,7 +11,7 @@
 //! - Does its range for the reset *overlap* the known one? Then it may be of the same window.
 //!
 //! Within one window `r` only falls, so the lowest figure is the latest. Until that window has
-//! reset, only a newer reading or a 429 may replace it, so a stale one never raises the budget.
+//! reset, only a newer reading may raise the budget, so a stale one never does.
 
 use std::time::Duration;
 
@@ -150,6 +150,9 @@ impl Policy {
             *known = Window { next_backlog: known.next_backlog, ..new };
         } else if is_newer {
             // The window has reset, or the limit was raised.
+            *known = new;
+        } else if !overlaps && remaining <= known.remaining {
+            // A later window has as little left, so the known one's reset will bring nothing.
             *known = new;
         } else {
             // Its age is unknown, so it may only lower the budget.

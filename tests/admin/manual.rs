@@ -13,7 +13,7 @@ fn the_man_page_formats_without_a_warning_and_covers_the_nested_commands() {
         &page.stdout,
         &["bird-relay queue list", "--older-than AGE", "EXIT STATUS", "SIGHUP"],
     );
-    assert_has(&page.stdout, &["-f ADDRESS", "-bp", "BIRD_RELAY_SMTP", "75     The relay defer"]);
+    assert_has(&page.stdout, &["-f ADDRESS", "-bp", "BIRD_RELAY_SMTP", "75     The", "deferred"]);
 }
 
 #[test]

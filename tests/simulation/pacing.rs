@@ -167,3 +167,16 @@ fn a_jump_of_the_wall_clock_neither_bursts_the_drain_nor_expires_mail() {
         assert_eq!((state.throttled, state.deliveries.len()), (0, 60));
     });
 }
+
+#[test]
+fn a_window_that_ends_during_a_burst_causes_no_429() {
+    for_seeds(200, async |rng| {
+        let shift = MINUTE - Duration::from_millis(rng.u64(100..900));
+        let windows = Windows { aligned: Some(shift), ..Windows::any_fixed(rng) };
+        let bird = Bird::new([10, 5], windows, rng.fork());
+        bird.state().mood.latency = Duration::from_millis(400);
+        let site = with_backlog(bird, false, bulk(25), rng).await;
+        site.drained(HOUR).await;
+        assert_eq!(site.bird.state().throttled, 0);
+    });
+}

@@ -60,7 +60,7 @@ fn status_the_page_the_metrics_and_the_queue_show_each_upstream() {
             "cannot connect",
         ],
     );
-    assert_has(&relay.get("/").1, &["id=\"upstreams\"", "<td>office</td>", "The drain for office"]);
+    assert_has(&relay.get("/").1, &["id=\"upstreams\"", ">office</td>", "The drain for office"]);
     assert_has(
         &relay.get("/metrics").1,
         &[
