@@ -3,6 +3,7 @@
 import smtplib
 import threading
 import time
+from pathlib import Path
 
 from load import pipelined
 from servers import Relay, wait_until
@@ -82,6 +83,8 @@ def backlog(count):
     with Relay(quota=0, mode="queue") as relay:
         domains = ["kept.example.com", *["example.net"] * 3]
         pipelined(relay.port, range(count), lambda n: f"app@{domains[n % 4]}")
+        # Before any is rewritten. The last ones may stay, since they also get the steady mail.
+        old = sorted((relay.dir / "spool/segments").iterdir())[:-2]
         yield "Nothing", longest_reply(relay, lambda: time.sleep(5))
         commands = ["status", "queue list", "queue flush", "queue retry --all"]
         for command in [*commands, "queue delete --from example.net"]:
@@ -89,10 +92,9 @@ def backlog(count):
                 f"`{command}`",
                 longest_reply(relay, lambda c=command: relay.command(*c.split())),
             )
-        old = sorted((relay.dir / "spool/segments").iterdir())[: count // 1000]
 
         def clean():
-            wait_until("the cleaning", lambda: not any(file.exists() for file in old))
+            wait_until("the cleaning", lambda: not any(map(Path.exists, old)), 900)
 
         yield "Cleaning, after that", longest_reply(relay, clean)
         yield (
