@@ -33,20 +33,19 @@ async fn after_reset(State(http): State<Arc<HttpState>>, request: Request, next:
 }
 
 fn empty_relay(http: &HttpState) -> anyhow::Result<()> {
-    let (engine, mut cursor) = (&http.control.engine, None);
+    let engine = &http.control.engine;
     for _ in 0..TRIES.0 {
         tokio::runtime::Handle::current().block_on(engine.sync())?;
-        while let Some(next) =
-            queue::change(engine, Action::Delete, &Filter::default(), cursor)?.next
-        {
-            cursor = Some(next);
+        let delete = |cursor| queue::change(engine, Action::Delete, &Filter::default(), cursor);
+        let mut cursor = delete(None)?.next;
+        while cursor.is_some() {
+            cursor = delete(cursor)?.next;
         }
         if engine.snapshot()?.tally.all() == 0 {
             // Once more, for what has arrived meanwhile.
             http.sandbox.iter().for_each(|sandbox| sandbox.reset());
             return Ok(engine.forget_quota()?);
         }
-        cursor = None;
         std::thread::sleep(TRIES.1);
     }
     bail!("the queue does not empty; is mail still arriving?")

@@ -42,7 +42,7 @@ pub async fn verdict(site: &Site, mail: &Mail, mode: OnExhausted) -> Verdict {
     submit(site, mail, mode).await.unwrap().verdict.unwrap()
 }
 
-fn for_seeds(count: u64, story: impl AsyncFn(&mut Rng)) {
+pub fn for_seeds(count: u64, story: impl AsyncFn(&mut Rng)) {
     for seed in 0..count {
         println!("seed {seed}");
         in_virtual_time(story(&mut Rng::with_seed(seed)));

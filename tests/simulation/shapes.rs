@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use crate::bird::Bird;
 use crate::client::Mail;
 use crate::limiter::Windows;
-use crate::pacing::{bulk, verdict, with_backlog};
+use crate::pacing::{bulk, for_seeds, verdict, with_backlog};
 use crate::site::Site;
 use crate::{HOUR, MINUTE, in_virtual_time};
 
@@ -101,61 +101,52 @@ fn the_forecast_is_true_for_each_shape() {
 
 #[test]
 fn a_weighted_counter_is_remembered_over_a_restart() {
-    for seed in 0..4 {
-        in_virtual_time(async {
-            let rng = &mut Rng::with_seed(seed);
-            let site = site(Windows::any_weighted, 30, rng).await;
-            sleep(11 * MINUTE + Duration::from_secs(rng.u64(..60))).await;
-            site.restart();
-            sleep(MINUTE).await;
-            let before = site.bird.state().deliveries.len();
-            sleep(4 * MINUTE).await;
-            let sent = site.bird.state().deliveries.len() - before;
-            assert!(sent >= 4 * 26, "seed {seed}: {sent}");
-        });
-    }
+    for_seeds(4, async |rng| {
+        let site = site(Windows::any_weighted, 30, rng).await;
+        sleep(11 * MINUTE + Duration::from_secs(rng.u64(..60))).await;
+        site.restart();
+        sleep(MINUTE).await;
+        let before = site.bird.state().deliveries.len();
+        sleep(4 * MINUTE).await;
+        let sent = site.bird.state().deliveries.len() - before;
+        assert!(sent >= 4 * 26, "{sent}");
+    });
 }
 
 #[test]
 fn under_a_weighted_counter_new_mail_leaves_at_once_beside_a_backlog() {
-    for seed in 0..2 {
-        in_virtual_time(async {
-            let rng = &mut Rng::with_seed(seed);
-            let site = site(Windows::any_weighted, 100, rng).await;
-            sleep(4 * MINUTE).await;
-            for number in 9000..9030 {
-                sleep(Duration::from_millis(rng.u64(1000..20_000))).await;
-                let mail = Mail::plain(number, "login");
-                assert!(verdict(&site, &mail, OnExhausted::Hold).await.is_250(), "seed {seed}");
-                sleep(Duration::from_secs(2)).await;
-                let state = site.bird.state();
-                assert!(state.deliveries.iter().any(|it| it.request["subject"] == mail.subject));
-            }
-        });
-    }
+    for_seeds(2, async |rng| {
+        let site = site(Windows::any_weighted, 100, rng).await;
+        sleep(4 * MINUTE).await;
+        for number in 9000..9030 {
+            sleep(Duration::from_millis(rng.u64(1000..20_000))).await;
+            let mail = Mail::plain(number, "login");
+            assert!(verdict(&site, &mail, OnExhausted::Hold).await.is_250());
+            sleep(Duration::from_secs(2)).await;
+            let state = site.bird.state();
+            assert!(state.deliveries.iter().any(|it| it.request["subject"] == mail.subject));
+        }
+    });
 }
 
 #[test]
 fn under_a_weighted_counter_a_client_that_waits_for_the_hint_is_admitted() {
-    for seed in 0..12 {
-        in_virtual_time(async {
-            let rng = &mut Rng::with_seed(seed);
-            let site = site(Windows::any_weighted, 10, rng).await;
-            while site.bird.state().deliveries.len() < 10 * WINDOWS as usize {
-                sleep(Duration::from_secs(1)).await;
+    for_seeds(12, async |rng| {
+        let site = site(Windows::any_weighted, 10, rng).await;
+        while site.bird.state().deliveries.len() < 10 * WINDOWS as usize {
+            sleep(Duration::from_secs(1)).await;
+        }
+        for number in 9000..9030 {
+            sleep(Duration::from_secs(2)).await;
+            let mail = Mail::plain(number, "app");
+            let first = verdict(&site, &mail, OnExhausted::Refuse).await;
+            if let Verdict::Deferred { retry_after } = first {
+                sleep(Duration::from_secs(retry_after)).await;
+                let second = verdict(&site, &mail, OnExhausted::Refuse).await;
+                assert!(second.is_250(), "{second:?} after {retry_after} s");
             }
-            for number in 9000..9030 {
-                sleep(Duration::from_secs(2)).await;
-                let mail = Mail::plain(number, "app");
-                let first = verdict(&site, &mail, OnExhausted::Refuse).await;
-                if let Verdict::Deferred { retry_after } = first {
-                    sleep(Duration::from_secs(retry_after)).await;
-                    let second = verdict(&site, &mail, OnExhausted::Refuse).await;
-                    assert!(second.is_250(), "seed {seed}: {second:?} after {retry_after} s");
-                }
-            }
-        });
-    }
+        }
+    });
 }
 
 #[test]

@@ -51,10 +51,7 @@ impl Query {
 
     pub fn admits(&self, status: Status) -> bool {
         let is_waiting = explain::is_in_line(status) || status == Status::Quarantined;
-        let is_sent = matches!(
-            status,
-            Status::Sent | Status::Deferred | Status::Delivered | Status::Complained
-        );
+        let is_sent = status.was_sent() && !status.is_undelivered();
         match self.status.as_str() {
             "waiting" => is_waiting,
             "sent" => is_sent,
