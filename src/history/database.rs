@@ -1,5 +1,6 @@
 //! The SQLite database: how it is opened, and how a [`Record`] is a row.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
@@ -85,14 +86,18 @@ struct Rest {
     unlisted: Option<u16>,
 }
 
-pub struct Database(pub Connection);
+pub struct Database {
+    pub connection: Connection,
+    /// Counts the writes that change no row.
+    upkeep: Cell<u64>,
+}
 
 impl Database {
     /// Also gives whether it was empty.
     pub fn open(path: &Path) -> Result<(Self, bool)> {
-        let this = Self(Connection::open(path)?);
-        this.0.busy_timeout(LOCK_PATIENCE)?;
-        this.0.set_prepared_statement_cache_capacity(32);
+        let this = Self { connection: Connection::open(path)?, upkeep: Cell::new(0) };
+        this.connection.busy_timeout(LOCK_PATIENCE)?;
+        this.connection.set_prepared_statement_cache_capacity(32);
         let is_new = match this.number("PRAGMA user_version", [])? {
             Some(0) => true,
             Some(version) if version == u64::from(VERSION) => false,
@@ -100,11 +105,11 @@ impl Database {
         };
         if is_new {
             // Lets free pages be given back. It can only be chosen before the first table.
-            this.0.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+            this.connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
         }
-        this.0.execute_batch(SETTINGS)?;
+        this.connection.execute_batch(SETTINGS)?;
         if is_new {
-            this.write(|this| Ok(this.0.execute_batch(include_str!("schema.sql"))?))?;
+            this.write(|this| Ok(this.connection.execute_batch(include_str!("schema.sql"))?))?;
         }
         Ok((this, is_new))
     }
@@ -112,7 +117,7 @@ impl Database {
     /// Runs `work` in a transaction that has the right to write from its start.
     pub fn write<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let transaction = rusqlite::Transaction::new_unchecked(
-            &self.0,
+            &self.connection,
             rusqlite::TransactionBehavior::Immediate,
         )?;
         let value = work(self)?;
@@ -122,15 +127,15 @@ impl Database {
 
     /// The same, and on the disk when this returns.
     pub fn write_durably<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        self.0.execute_batch("PRAGMA synchronous = FULL")?;
+        self.connection.execute_batch("PRAGMA synchronous = FULL")?;
         let result = self.write(work);
-        self.0.execute_batch("PRAGMA synchronous = NORMAL")?;
+        self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
         result
     }
 
     /// Gives the number of rows that changed.
     pub fn execute(&self, sql: &str, parameters: impl Params) -> Result<usize> {
-        Ok(self.0.prepare_cached(sql)?.execute(parameters)?)
+        Ok(self.connection.prepare_cached(sql)?.execute(parameters)?)
     }
 
     /// The first column of every row.
@@ -139,13 +144,13 @@ impl Database {
         sql: &str,
         parameters: impl Params,
     ) -> Result<Vec<T>> {
-        let mut statement = self.0.prepare_cached(sql)?;
+        let mut statement = self.connection.prepare_cached(sql)?;
         Ok(statement.query_map(parameters, |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
     }
 
     /// The first column of the first row.
     pub fn number(&self, sql: &str, parameters: impl Params) -> Result<Option<u64>> {
-        let found = self.0.prepare_cached(sql)?.query_row(parameters, |row| row.get(0));
+        let found = self.connection.prepare_cached(sql)?.query_row(parameters, |row| row.get(0));
         Ok(found.optional()?.flatten())
     }
 
@@ -160,8 +165,9 @@ impl Database {
 
     /// `condition` is what follows WHERE.
     pub fn records(&self, condition: &str, parameters: impl Params) -> Result<Vec<Record>> {
-        let mut statement =
-            self.0.prepare_cached(&format!("SELECT * FROM recipients WHERE {condition}"))?;
+        let mut statement = self
+            .connection
+            .prepare_cached(&format!("SELECT * FROM recipients WHERE {condition}"))?;
         Ok(statement.query_map(parameters, read)?.collect::<rusqlite::Result<_>>()?)
     }
 
@@ -218,8 +224,28 @@ impl Database {
         self.execute(sql, &values[..]).map(drop)
     }
 
+    /// Goes up with everything that may change the file.
+    pub fn writes(&self) -> u64 {
+        self.connection.total_changes() + self.upkeep.get()
+    }
+
+    /// Gives up to `most` free pages back to the disk, and tells whether there are more.
+    pub fn give_back_pages(&self, most: u32) -> Result<bool> {
+        let free = self.number("PRAGMA freelist_count", [])?.unwrap_or_default();
+        if free > 0 {
+            self.upkeep.update(|count| count + 1);
+            // It frees one page for each row that is asked of it.
+            let mut vacuum =
+                self.connection.prepare_cached(&format!("PRAGMA incremental_vacuum({most})"))?;
+            let mut pages = vacuum.raw_query();
+            while pages.next()?.is_some() {}
+        }
+        Ok(free > most.into())
+    }
+
     /// Moves what is in the write-ahead log into the file, syncs that, and empties the log.
     pub fn checkpoint(&self) -> Result {
+        self.upkeep.update(|count| count + 1);
         self.number("PRAGMA wal_checkpoint(TRUNCATE)", []).map(drop)
     }
 }

@@ -29,6 +29,12 @@ struct Look {
     modified: Option<SystemTime>,
 }
 
+impl From<fs::Metadata> for Look {
+    fn from(file: fs::Metadata) -> Self {
+        Self { inode: file.ino(), bytes: file.len(), modified: file.modified().ok() }
+    }
+}
+
 pub struct File {
     spool: PathBuf,
     open: Option<Database>,
@@ -55,8 +61,7 @@ impl File {
     }
 
     fn look(&self) -> Option<Look> {
-        let file = fs::metadata(self.path("")).ok()?;
-        Some(Look { inode: file.ino(), bytes: file.len(), modified: file.modified().ok() })
+        fs::metadata(self.path("")).ok().map(Look::from)
     }
 
     /// On the disk, with the write-ahead log.
@@ -65,12 +70,25 @@ impl File {
     }
 
     pub fn with<T>(&mut self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let result = self.database().and_then(work);
+        let mut has_written = false;
+        let result = self.database().and_then(|database| {
+            let before = database.writes();
+            let result = work(database);
+            has_written = database.writes() > before;
+            result
+        });
         if let Err(Error::Damaged(why)) = &result {
             self.set_aside(why)?;
+        } else if has_written {
+            self.note_own_change();
         }
-        self.seen = self.look();
         result
+    }
+
+    /// A file that was deleted or replaced meanwhile is no change of this process's.
+    fn note_own_change(&mut self) {
+        let inode = self.seen.map(|it| it.inode);
+        self.seen = self.look().filter(|it| Some(it.inode) == inode).or(self.seen);
     }
 
     /// Opens it, or opens it again if another program has been at it.
@@ -90,7 +108,8 @@ impl File {
                 }
                 opened => opened,
             };
-            (self.open, self.seen) = (Some(opened?), self.look());
+            self.open = Some(opened?);
+            self.note_own_change();
             self.openings += 1;
         }
         Ok(self.open.as_ref().expect("it was opened"))
@@ -98,7 +117,10 @@ impl File {
 
     fn open_database(&mut self) -> Result<Database> {
         // SQLite would let every user read it.
-        fs::File::options().append(true).create(true).mode(0o600).open(self.path(""))?;
+        let file = fs::File::options().append(true).create(true).mode(0o600).open(self.path(""))?;
+        self.seen = Some(file.metadata()?.into());
+        // Closing it later would release SQLite's locks on the same file.
+        drop(file);
         let (database, is_new) = Database::open(&self.path(""))?;
         if self.is_suspect {
             let faults = database.column::<String>("PRAGMA quick_check(1)", [])?;
@@ -136,5 +158,51 @@ impl File {
 
     pub fn close(&mut self) {
         self.open = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn loss(file: &mut File) -> Option<String> {
+        file.with(|database| database.note::<Loss>("loss")).unwrap().map(|loss| loss.why)
+    }
+
+    fn in_use() -> (tempfile::TempDir, File) {
+        let spool = tempfile::tempdir().unwrap();
+        let mut file = File::new(spool.path(), false);
+        file.with(Database::checkpoint).unwrap();
+        file.is_expected = true;
+        (spool, file)
+    }
+
+    #[test]
+    fn a_deletion_in_the_middle_of_a_write_is_noticed() {
+        let (spool, mut file) = in_use();
+        file.with(|database| {
+            fs::remove_file(spool.path().join(NAME))?;
+            database.set_note("any", &1)
+        })
+        .unwrap();
+        assert_eq!(loss(&mut file).unwrap(), "its file was deleted");
+    }
+
+    #[test]
+    fn damage_in_the_middle_of_a_read_is_noticed() {
+        let (spool, mut file) = in_use();
+        file.with(|_| Ok(fs::write(spool.path().join(NAME), [b'x'; 9000])?)).unwrap();
+        assert!(loss(&mut file).unwrap().starts_with("its file was damaged"));
+    }
+
+    #[test]
+    fn its_own_writes_are_no_reason_to_open_it_again() {
+        let (_spool, mut file) = in_use();
+        // Large enough for SQLite to make a checkpoint unasked.
+        file.with(|database| database.set_note("any", &"x".repeat(5 << 20))).unwrap();
+        file.with(|database| database.set_note("any", &1)).unwrap();
+        file.with(|database| database.give_back_pages(10_000)).unwrap();
+        file.with(Database::checkpoint).unwrap();
+        assert_eq!((loss(&mut file), file.openings), (None, 1));
     }
 }

@@ -254,7 +254,7 @@ fn scan(
         "recipient, original, mail_from, sender, original_sender, subject, message_id, upstream_id";
     let sql = format!("SELECT {texts}, row FROM recipients NOT INDEXED WHERE {within}");
     let (mut statement, fits, mut found) =
-        (database.0.prepare_cached(&sql)?, search.test(), Vec::new());
+        (database.connection.prepare_cached(&sql)?, search.test(), Vec::new());
     let mut rows = statement.query(parameters)?;
     while found.len() < limit
         && let Some(row) = rows.next()?

@@ -36,27 +36,19 @@ impl Trimmer {
         if self.next_pass.is_some_and(|next| began < next) {
             return Ok(Trimmed::default());
         }
-        let before = database.0.total_changes();
-        let (has_more, has_shrunk) = database.write(|database| {
-            let has_more = self.by_age(database, engine)?
+        let before = database.writes();
+        let has_more = database.write(|database| {
+            Ok(self.by_age(database, engine)?
                 | by_count(database, engine)?
-                | self.by_size(database, engine)?;
-            let free = database.number("PRAGMA freelist_count", [])?.unwrap_or_default();
-            if free > 0 {
-                // It frees one page for each row that is asked of it.
-                let mut vacuum =
-                    database.0.prepare_cached(&format!("PRAGMA incremental_vacuum({STEP})"))?;
-                let mut pages = vacuum.raw_query();
-                while pages.next()?.is_some() {}
-            }
-            Ok((has_more || free > STEP.into(), free > 0))
+                | self.by_size(database, engine)?
+                | database.give_back_pages(STEP)?)
         })?;
         self.spent += began.elapsed();
         if !has_more {
             self.next_pass =
                 Some(Instant::now() + LEAST_REST.max(20 * std::mem::take(&mut self.spent)));
         }
-        Ok(Trimmed { has_changed: has_shrunk || database.0.total_changes() > before, has_more })
+        Ok(Trimmed { has_changed: database.writes() > before, has_more })
     }
 
     /// A message goes when nothing has happened to it for `history.keep`, unless it is still in the queue.
