@@ -2,6 +2,7 @@
 //! somebody else, so a line that leaves a doubt is refused.
 
 use crate::convert::addresses_in;
+use crate::smtp::declines_failure_reports;
 
 /// Some writers copy these from MAIL or RCPT, after the address.
 const PARAMETERS: [&str; 7] = ["NOTIFY=", "ORCPT=", "RET=", "ENVID=", "SIZE=", "BODY=", "AUTH="];
@@ -27,7 +28,9 @@ impl EnvelopeLine {
             if last.contains('"') || !PARAMETERS.iter().any(|it| last.starts_with(it)) {
                 break;
             }
-            is_unreported |= last.starts_with("NOTIFY=") && !last.contains("FAILURE");
+            is_unreported |= last
+                .strip_prefix("NOTIFY=")
+                .is_some_and(|it| declines_failure_reports(it.as_bytes()));
             value = before;
         }
         let addresses = addresses_in(value).map_err(|rejection| rejection.reason)?;

@@ -113,7 +113,7 @@ fn rcpt(argument: &[u8]) -> Result<Command<'_>, Reply> {
 }
 
 /// RFC 3461, section 4.1. A value that cannot be read asks for nothing special.
-fn declines_failure_reports(notify: &[u8]) -> bool {
+pub fn declines_failure_reports(notify: &[u8]) -> bool {
     let has = |word: &str| {
         notify.split(|byte| *byte == b',').any(|it| it.eq_ignore_ascii_case(word.as_bytes()))
     };

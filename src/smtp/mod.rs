@@ -9,7 +9,7 @@ mod reply;
 mod sasl;
 mod session;
 
-pub use command::Command;
+pub use command::{Command, declines_failure_reports};
 pub use data::Decoder;
 pub use line::MAX_LINE;
 pub use reply::Reply;

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction};
 
+use crate::smtp::declines_failure_reports;
+
 const IGNORED_WITH_VALUE: [&str; 10] = ["A", "B", "C", "e", "h", "L", "O", "R", "V", "X"];
 
 /// Submit a message from standard input to the running relay.
@@ -73,7 +75,7 @@ impl Flags {
 
     pub fn wants_no_bounce(&self) -> bool {
         let parameters = self.rcpt_parameters();
-        !parameters.is_empty() && !parameters.contains("FAILURE")
+        parameters.split_once('=').is_some_and(|(_, it)| declines_failure_reports(it.as_bytes()))
     }
 
     pub fn dot_ends_input(&self) -> bool {
