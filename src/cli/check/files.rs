@@ -8,7 +8,10 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 use rustix::fs::Access;
 use rustix::process::geteuid;
-use x509_parser::extensions::GeneralName;
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::der::Decode;
+use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::ext::pkix::name::GeneralName;
 
 use super::findings::{GIVE_ACCESS, Report};
 use crate::admin::format::span;
@@ -48,22 +51,25 @@ fn certificate(place: &str, listener: &Listener, report: &mut Report) {
     };
     let now = Timestamp::now().as_second();
     for (depth, der) in chain.iter().enumerate() {
-        let Ok((_, parsed)) = x509_parser::parse_x509_certificate(der) else {
+        // `Raw`, since clients accept serial numbers that RFC 5280 does not.
+        let Ok(parsed) = CertificateInner::<Raw>::from_der(der) else {
             let message = format!("{place}: certificate {} of the chain is damaged", depth + 1);
             return report.fail(SUBJECT, message, "Copy the chain again from its issuer.");
         };
-        let alternatives = parsed.subject_alternative_name().ok().flatten();
-        let names = alternatives.iter().flat_map(|names| &names.value.general_names);
+        let parsed = parsed.tbs_certificate();
+        let alternatives = parsed.get_extension::<SubjectAltName>().ok().flatten();
+        let names = alternatives.iter().flat_map(|(_, names)| &names.0);
         let names: Vec<_> = names
-            .filter_map(
-                |name| if let GeneralName::DNSName(name) = name { Some(*name) } else { None },
-            )
+            .filter_map(|name| {
+                if let GeneralName::DnsName(name) = name { Some(name.as_str()) } else { None }
+            })
             .collect();
         let name = if names.is_empty() { parsed.subject().to_string() } else { names.join(", ") };
         let what =
             format!("{}: {}{name}", listener.address, if depth > 0 { "issuer " } else { "" });
         let validity = parsed.validity();
-        let (from, until) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+        let [from, until] = [validity.not_before, validity.not_after]
+            .map(|it| it.to_unix_duration().as_secs() as i64);
         let left = span(until.abs_diff(now));
         match until - now {
             // Clients may find another path to a root.
