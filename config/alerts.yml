@@ -101,7 +101,7 @@ groups:
 
       - alert: BirdRelaySpoolFilling
         expr: >
-          bird_relay_spool_bytes / bird_relay_spool_max_bytes > 0.8
+          (bird_relay_spool_bytes + bird_relay_spool_receipt_bytes) / bird_relay_spool_max_bytes > 0.8
           or bird_relay_spool_messages / bird_relay_spool_max_messages > 0.8
           or bird_relay_spool_free_bytes < 4 * bird_relay_spool_min_free_bytes
         for: 5m

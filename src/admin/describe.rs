@@ -166,10 +166,17 @@ impl DroppedLines {
 }
 
 impl Spool {
+    /// What counts towards `max_bytes`.
+    pub fn counted_bytes(&self) -> u64 {
+        self.bytes + self.receipt_bytes
+    }
+
     /// The limit that is near.
     fn filling(&self) -> Option<String> {
-        let loads =
-            [("bytes", self.bytes, self.max_bytes), ("messages", self.messages, self.max_messages)];
+        let loads = [
+            ("bytes", self.counted_bytes(), self.max_bytes),
+            ("messages", self.messages, self.max_messages),
+        ];
         for (key, load, max) in loads {
             let (hundredfold, max) = (u128::from(load) * 100, u128::from(max));
             if hundredfold > max * u128::from(FILLING_PERCENT) {
@@ -182,8 +189,13 @@ impl Spool {
     }
 
     pub fn usage(&self) -> String {
-        let [bytes, max, free] = [self.bytes, self.max_bytes, self.free_bytes].map(ByteSize);
-        format!("{}, {bytes} of {max}; {free} free on disk", counted(self.messages, "message"))
+        let [bytes, max, free] =
+            [self.counted_bytes(), self.max_bytes, self.free_bytes].map(ByteSize);
+        let mut contents = counted(self.messages, "message");
+        if self.receipts > 0 {
+            contents += &format!(" and {}", counted(self.receipts, "receipt"));
+        }
+        format!("{contents}, {bytes} of {max}; {free} free on disk")
     }
 }
 

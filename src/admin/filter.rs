@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, State};
 use crate::history::Search;
-use crate::queue::QueueId;
-use crate::rules::Network;
+use crate::queue::{Clue, QueueId};
+use crate::rules::{Network, pattern};
 
 const NULL_SENDER: &str = "<>";
 
@@ -99,10 +99,19 @@ impl Filter {
             && self.newer_than.is_none_or(|most| age < most)
     }
 
+    fn whole_address(&self) -> Option<&Pattern> {
+        self.to.as_ref().filter(|to| !to.0.contains('*'))
+    }
+
+    /// One that every matching request in the queue has. [`Self::matches`] still decides.
+    pub(super) fn clue(&self) -> Option<Clue> {
+        let of_address = self.whole_address().map(|to| Clue::of_address_key(&pattern::key(&to.0)));
+        self.known_as.as_deref().map(Clue::of_message_id).or(of_address)
+    }
+
     /// Narrows the history's rows down by an index, where one can. [`Self::matches`] still decides.
     pub(super) fn search(&self) -> Search {
-        let whole_address = self.to.as_ref().filter(|to| !to.0.contains('*'));
-        match (self.id, &self.known_as, whole_address) {
+        match (self.id, &self.known_as, self.whole_address()) {
             (Some(id), ..) => Search::QueueId(id),
             (_, Some(name), _) => Search::Name(name.trim().trim_matches(['<', '>']).into()),
             (.., Some(address)) => Search::Address(address.0.clone()),
@@ -169,6 +178,6 @@ impl FromStr for Pattern {
 
 impl Pattern {
     fn matches(&self, address: &str) -> bool {
-        !address.is_empty() && crate::convert::matches_pattern(&self.0, address)
+        !address.is_empty() && pattern::matches(&self.0, address)
     }
 }

@@ -154,6 +154,11 @@ fn queue(metrics: &Metrics, status: &Status) -> prometheus::Result<()> {
         ("spool_messages", "Messages in the spool.", spool.messages),
         ("spool_max_messages", "The setting spool.max_messages.", spool.max_messages),
         ("spool_bytes", "Size of the messages in the spool.", spool.bytes),
+        (
+            "spool_receipt_bytes",
+            "What receipts count towards spool.max_bytes.",
+            spool.receipt_bytes,
+        ),
         ("spool_max_bytes", "The setting spool.max_bytes.", spool.max_bytes),
         ("spool_free_bytes", "Free space on the spool's volume.", spool.free_bytes),
         ("spool_min_free_bytes", "The setting spool.min_free.", spool.min_free_bytes),

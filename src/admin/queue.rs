@@ -79,7 +79,10 @@ fn requests(
     let is_failed =
         |it: &StateFilter| matches!(it, StateFilter::Only(State::Failed | State::Parked));
     let only_failed = !filter.state.is_empty() && filter.state.iter().all(is_failed);
-    let (next, end) = (RequestId(cursor.next), RequestId(cursor.end));
+    let (mut next, end, clue) = (RequestId(cursor.next), RequestId(cursor.end), filter.clue());
+    if let Some(clue) = clue {
+        next = engine.skip_to(clue, next)?.unwrap_or(end).min(end);
+    }
     let (mut found, total) = match filter.id {
         Some(id) => {
             (engine.or_halt(engine.reader.requests(id.requests(), usize::MAX))?, tally.all())
@@ -91,6 +94,7 @@ fn requests(
     let last = found.last().filter(|_| found.len() == PAGE_SIZE && filter.id.is_none());
     let (next, scanned) =
         (last.map(|last| Cursor { next: last.id().next().0, ..cursor }), found.len() as u64);
+    found.retain(|request| clue.is_none_or(|clue| request.clues.contains(&clue)));
     found.retain(|request| filter.admits(request.message, State::of(request), cursor.wall));
     Ok((Page { found, scanned, total, next, note: None }, cursor.wall))
 }

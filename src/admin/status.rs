@@ -114,7 +114,12 @@ pub struct Spool {
     pub path: String,
     pub messages: u64,
     pub max_messages: u64,
+    /// Of the messages. The limit is on these and the receipts' together.
     pub bytes: u64,
+    #[serde(default)]
+    pub receipts: u64,
+    #[serde(default)]
+    pub receipt_bytes: u64,
     pub max_bytes: u64,
     pub free_bytes: u64,
     pub min_free_bytes: u64,
@@ -237,6 +242,8 @@ impl Status {
                 messages: tally.load.messages,
                 max_messages: limits.max_messages,
                 bytes: tally.load.bytes,
+                receipts: tally.receipts,
+                receipt_bytes: tally.receipt_bytes(),
                 max_bytes: limits.max_bytes.as_u64(),
                 free_bytes,
                 min_free_bytes: limits.min_free.as_u64(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
 
 use super::control::ControlService;
 use super::status::Status;
@@ -63,7 +64,9 @@ pub fn follow(control: Arc<ControlService>) -> Arc<Mutex<Trend>> {
     let trend = Arc::new(Mutex::new(Trend::default()));
     let noted = trend.clone();
     tokio::spawn(async move {
-        while let Ok(status) = control.status() {
+        // It reads the spool, which must hold up no client.
+        let read = |control: Arc<ControlService>| spawn_blocking(move || control.status());
+        while let Ok(Ok(status)) = read(control.clone()).await {
             noted.lock().note(&status);
             tokio::time::sleep(SAMPLE_EVERY).await;
         }

@@ -17,10 +17,11 @@ pub fn over_limit(
     size: u64,
 ) -> Option<String> {
     let (all, own) = (tally.load, tally.load_of(principal));
+    let stored = all.bytes + tally.receipt_bytes();
     let bytes = |limit: bytesize::ByteSize| limit.as_u64();
     let checks = [
         ("max_messages", all.messages + 1, Some(limits.max_messages)),
-        ("max_bytes", all.bytes.saturating_add(size.max(1)), Some(bytes(limits.max_bytes))),
+        ("max_bytes", stored.saturating_add(size.max(1)), Some(bytes(limits.max_bytes))),
         ("max_messages_per_principal", own.messages + 1, limits.max_messages_per_principal),
         (
             "max_bytes_per_principal",

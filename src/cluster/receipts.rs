@@ -224,21 +224,19 @@ impl Cluster {
     pub(super) async fn keep_receipts(&self, link: &Link) -> anyhow::Result<()> {
         // Only committed receipts are repeated, and the events of the others may have been shelved.
         self.engine.sync().await?;
-        let mut cursor = Some(ReceiptKey::default());
+        let (mut after, mut has_more) = (None, true);
         loop {
             let round = self.rounds_begun.fetch_add(1, Ordering::AcqRel) + 1;
-            if let Some(after) = cursor {
-                let receipts =
-                    self.engine.or_halt(self.engine.reader.receipts(after, REPUBLISHED_AT_ONCE))?;
-                let mut keys = Vec::from_iter(receipts.into_iter().map(|(key, _)| key));
-                cursor = keys.last().copied().filter(|_| keys.len() == REPUBLISHED_AT_ONCE);
-                keys.dedup();
-                self.engine.repeat_receipts(&keys)?;
+            if has_more {
+                let page = self.engine.reader.receipts(after.as_ref(), REPUBLISHED_AT_ONCE);
+                let mut page = self.engine.or_halt(page)?;
+                self.engine.repeat_receipts(&Vec::from_iter(page.iter().map(|(key, _)| *key)))?;
+                (has_more, after) = (page.len() == REPUBLISHED_AT_ONCE, page.pop());
             }
             self.gather_changes();
             self.tell(link).await?;
             self.rounds_ended.send_replace(round);
-            if cursor.is_none() {
+            if !has_more {
                 link.republished.get_or_init(|| self.engine.clock.now().running);
                 self.news.notified().await;
             }

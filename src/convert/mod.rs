@@ -69,7 +69,6 @@ pub use self::validate::{check_sender, unsupported_target};
 pub use self::versions::Version;
 use crate::mail::{Envelope, line};
 use crate::rules::Rulings;
-pub use crate::rules::pattern::matches as matches_pattern;
 pub use crate::rules::{Category, SendOptions, SignedMail};
 
 const MAX_SUBJECT_CHARS: usize = 998;

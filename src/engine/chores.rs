@@ -9,7 +9,7 @@ use super::core::{Engine, Result};
 use super::state::State;
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::queue::{Cause, Ending, Event, Finished, Need, ReceiptKey, Request, RequestId};
+use crate::queue::{Cause, Ending, Event, Finished, Need, Receipt, ReceiptKey, Request, RequestId};
 use crate::scheduler::Lane;
 
 /// Rows that one command looks at.
@@ -19,8 +19,9 @@ const STEP: usize = 250;
 const ENDING_LIFE: Duration = Duration::from_secs(120);
 /// Rows of endings that stay while the history cannot be written.
 const MAX_ENDINGS: u64 = 50_000;
-const RECEIPT_PASS: Duration = Duration::from_secs(600);
-const RECEIPTS_A_ROUND: usize = 10_000;
+/// Between two passes over the receipts lies this, or a millisecond for each if that is longer.
+const RECEIPT_PASS: Duration = Duration::from_secs(30);
+const RECEIPTS_A_ROUND: usize = 2000;
 /// Time that a crash takes off the running clock is given to the mail, so this can be coarse.
 const CLOCK_SAVE: Duration = Duration::from_secs(60);
 /// For the saved limits of all upstreams together.
@@ -47,15 +48,16 @@ impl Engine {
 
     /// A round each `interval`, until the engine halts. Blocks on the disk.
     pub async fn do_chores(self: Arc<Self>, interval: Duration) {
-        let (mut receipts_after, mut next_pass) = (ReceiptKey::default(), Moment::default());
+        let (mut receipts_after, mut next_pass) = (None, Moment::default());
         let rounds = async {
             loop {
                 let (config, now) = (self.config.load_full(), self.clock.now().running);
                 self.command(&[], release_overdue)?;
                 self.expire(&config, now).await?;
                 while self.trim_endings().await? {}
-                if now >= next_pass && !self.drop_lapsed_receipts(&mut receipts_after)? {
-                    next_pass = now + RECEIPT_PASS;
+                if now >= next_pass && !self.drop_lapsed_receipts(&mut receipts_after).await? {
+                    let count = self.view(&[], |state| state.queue.tally().receipts)?;
+                    next_pass = now + RECEIPT_PASS.max(Duration::from_millis(count));
                 }
                 self.command(&[], save_clock_and_limits)?;
                 self.clean_log().await?;
@@ -109,17 +111,28 @@ impl Engine {
         Ok(count.min(oldest.len()) == STEP)
     }
 
-    /// Looks at some receipts `after` a key, and moves that on. Gives whether there are more.
-    fn drop_lapsed_receipts(&self, after: &mut ReceiptKey) -> Result<bool> {
-        let mut receipts = self.or_halt(self.reader.receipts(*after, RECEIPTS_A_ROUND))?;
-        let (has_more, now) = (receipts.len() == RECEIPTS_A_ROUND, self.clock.now());
-        *after = receipts.last().filter(|_| has_more).map(|(key, _)| *key).unwrap_or_default();
-        receipts.retain(|(_, receipt)| receipt.may_have_lapsed(now));
-        for step in receipts.chunks(STEP) {
-            let needs = Vec::from_iter(step.iter().map(|(key, _)| Need::Receipt(*key)));
-            self.command(&needs, |it| step.iter().for_each(|(key, _)| it.queue.drop_lapsed(*key)))?;
+    /// Looks at the receipts `after` one, and moves that on. Goes on for as long as most have lapsed,
+    /// so that they leave as fast as they can come. Gives whether there are more.
+    async fn drop_lapsed_receipts(
+        &self,
+        after: &mut Option<(ReceiptKey, Receipt)>,
+    ) -> Result<bool> {
+        loop {
+            let mut page = self.or_halt(self.reader.receipts(after.as_ref(), RECEIPTS_A_ROUND))?;
+            *after = page.get(RECEIPTS_A_ROUND - 1).cloned();
+            let now = self.clock.now();
+            page.retain(|(_, receipt)| receipt.may_have_lapsed(now));
+            for step in page.chunks(STEP) {
+                let needs = Vec::from_iter(step.iter().map(|(key, _)| Need::Receipt(*key)));
+                self.command(&needs, |it| {
+                    step.iter().for_each(|(key, _)| it.queue.drop_lapsed(*key))
+                })?;
+            }
+            if after.is_none() || page.len() < RECEIPTS_A_ROUND / 2 {
+                return Ok(after.is_some());
+            }
+            self.catch_up(false).await?;
         }
-        Ok(has_more)
     }
 }
 

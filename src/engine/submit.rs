@@ -5,19 +5,18 @@ use tokio::sync::oneshot;
 use super::core::{Engine, Result};
 use super::state::State;
 use crate::admission::{self, Admission, Verdict, below_floor, over_limit};
-use crate::queue::{Need, NewMessage, NewPayload, Principal, ReceiptKey};
+use crate::queue::{Need, NewMessage, NewPayload, Principal};
 
 impl Engine {
     /// Why a message of `size` bytes would not be kept, as far as can be told before DATA.
     pub fn lacks_room(&self, user: Option<&str>, size: u64) -> Result<Option<String>> {
         let (limits, principal) = (&self.config.load().spool, Principal::of(user));
-        let (full, is_shared) = self.view(&[], |State { queue, scheduler, .. }| {
-            (over_limit(limits, queue.tally(), principal, size), scheduler.shares_a_quota())
+        let full = self.view(&[], |State { queue, scheduler, .. }| {
+            // A retry needs no room. In a cluster, its receipt may be a peer's.
+            let may_be_retry = queue.tally().receipts > 0 || scheduler.shares_a_quota();
+            over_limit(limits, queue.tally(), principal, size).filter(|_| !may_be_retry)
         })?;
-        // It may be a retry, which needs no room. In a cluster, its receipt may be a peer's.
-        let any_receipt = || self.or_halt(self.reader.receipts(ReceiptKey::default(), 1));
-        let may_be_retry = full.is_some() && (is_shared || !any_receipt()?.is_empty());
-        Ok(below_floor(limits, self.free_bytes(), size).or(full.filter(|_| !may_be_retry)))
+        Ok(below_floor(limits, self.free_bytes(), size).or(full))
     }
 
     /// The verdict is durable when this returns.

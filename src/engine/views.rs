@@ -6,7 +6,7 @@ use super::core::{Engine, Result};
 use super::state::State;
 use crate::clock::Stamp;
 use crate::mail::Route;
-use crate::queue::{Meta, Request, RequestId, Tally};
+use crate::queue::{Clue, Meta, Request, RequestId, Tally};
 use crate::scheduler::{Lane, LaneSnapshot};
 
 /// The engine at one moment.
@@ -61,6 +61,11 @@ impl Engine {
         let requests = stretches.into_iter().flat_map(|ids| self.reader.each_request(ids, 64));
         let pending = requests.filter(|it| it.as_ref().map_or(true, Request::is_pending));
         self.or_halt(pending.take(limit).collect())
+    }
+
+    /// No request between `from` and this has the clue. `None` if no later one has it.
+    pub fn skip_to(&self, clue: Clue, from: RequestId) -> Result<Option<RequestId>> {
+        self.view(&[], |state| state.queue.clues.skip_to(clue, from))
     }
 
     /// Up to `limit` failed or parked requests: those `from` an id on, or else the newest first.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::clues::Clues;
 use super::event::{Edit, Event};
 use super::finished::{Ending, Finished};
 use super::id::{Entropy, IdempotencyKey, QueueId, RequestId};
@@ -26,7 +27,7 @@ use crate::spool::{Commit, Log, Place, Result};
 /// About what a request's own row and receipt take up in the log, beside its message's entry.
 const REQUEST_BYTES: u64 = 384;
 /// Rows that a start reads at a time.
-const PAGE: usize = 10_000;
+const PAGE: usize = 2000;
 
 pub struct Queue {
     /// The time of the command that is running. The engine sets it.
@@ -36,11 +37,12 @@ pub struct Queue {
     pub log: Log,
     pub loaded: Loaded,
     pub whereabouts: Whereabouts,
+    pub clues: Clues,
     /// Since the engine last took them.
     pub events: Vec<Event>,
     meta: Meta,
     meta_changed: bool,
-    tally: Tally,
+    pub(super) tally: Tally,
     entropy: Entropy,
 }
 
@@ -53,7 +55,8 @@ impl Queue {
         seed: [u8; 32],
         mut found: impl FnMut(&Request, Moment),
     ) -> Result<Self> {
-        let (loaded, whereabouts, events, tally, meta_changed, makes_bounces) = Default::default();
+        let (loaded, whereabouts, clues, events, tally, meta_changed, makes_bounces) =
+            Default::default();
         let (meta, entropy) = (reader.meta()?, Entropy::new(seed));
         let (now, mut previous) = (Stamp { running: meta.running, wall: 0 }, None);
         let mut queue = Self {
@@ -62,6 +65,7 @@ impl Queue {
             log,
             loaded,
             whereabouts,
+            clues,
             events,
             meta,
             meta_changed,
@@ -75,7 +79,9 @@ impl Queue {
                 request.interrupted = request.last_attempt;
                 queue.stage(&request);
             }
-            queue.count(&request, previous.replace(request.message) != Some(request.message), true);
+            let is_first = previous.replace(request.message) != Some(request.message);
+            queue.count(&request, is_first, true);
+            queue.clues.add(&request, is_first);
             match request.failure() {
                 Some(it) if it.cause == Cause::Damaged => {
                     queue.log.mark_damaged(request.place.segment)
@@ -88,6 +94,11 @@ impl Queue {
         while let page @ [.., last] = &reader.finished(ids.clone(), PAGE)?[..] {
             ids.start = last.row_id().next();
             queue.tally.finished += page.len() as u64;
+        }
+        let mut page = reader.receipts(None, PAGE)?;
+        while !page.is_empty() {
+            page.iter().for_each(|(key, it)| queue.count_receipt(*key, it.id, true));
+            page = reader.receipts(page.last(), PAGE)?;
         }
         queue.take_commit().map(|commit| reader.0.commit(commit)).transpose()?;
         Ok(queue)
@@ -217,7 +228,11 @@ impl Queue {
     }
 
     /// Appends a message's entry, and adds its requests.
-    pub fn insert(&mut self, manifest: Manifest, payloads: Vec<Frame>, requests: Vec<Request>) {
+    pub fn insert(&mut self, manifest: Manifest, payloads: Vec<Frame>, mut requests: Vec<Request>) {
+        for (index, request) in requests.iter_mut().enumerate() {
+            request.clues = manifest.clues_of(request);
+            self.clues.add(request, index == 0);
+        }
         let head = Frame::new(Kind::MANIFEST, encode(&manifest));
         let (serial, manifest_len) = (manifest.id.serial(), head.size() as u32);
         let pieces = [head].into_iter().chain(payloads).flat_map(|frame| frame.0).collect();
@@ -323,6 +338,9 @@ impl Queue {
     /// Takes the request out of the queue, and remembers how it ended.
     pub fn finish(&mut self, id: RequestId, ending: Ending) {
         let request = self.remove(id);
+        if self.requests_of(id.serial()).next().is_none() {
+            self.clues.remove_message(id);
+        }
         match ending {
             Ending::Sent(_) => self.settle_receipts(&request, Some(Fate::Sent(self.now))),
             Ending::Withdrawn(_) | Ending::Deleted => self.settle_receipts(&request, None),

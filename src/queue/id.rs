@@ -10,6 +10,8 @@ use ulid::Ulid;
 use crate::mail::{Origin, Priority};
 
 const SERIAL_BITS: u32 = 48;
+/// What memory knows of the whole queue, it knows by blocks of this many messages.
+pub(super) const BLOCK: u64 = 256;
 
 /// Names a message: a ULID whose last 48 bits are the message's serial number in this spool, so
 /// that it needs no index.
@@ -69,6 +71,14 @@ impl RequestId {
 
     pub(super) fn of_message(serial: u64) -> Range<Self> {
         Self::new(serial, 0)..Self::new(serial, u16::MAX).next()
+    }
+
+    pub(super) fn of_block(block: u64) -> Range<Self> {
+        Self::new(block * BLOCK, 0)..Self::new((block + 1) * BLOCK, 0)
+    }
+
+    pub(super) fn block(self) -> u64 {
+        self.serial() / BLOCK
     }
 
     /// The serial number of the message that this request belongs to.

@@ -4,7 +4,7 @@
 //! installed unless it has arrived meanwhile. That is sound because the copy in memory stays until
 //! its changes are committed, and because the engine drops nothing while a read is under way.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::id::RequestId;
@@ -27,6 +27,13 @@ impl Need {
     }
 }
 
+/// What has to be read.
+pub enum Missing {
+    Message(u64),
+    /// With the serial numbers of the copies that the key may have a receipt for.
+    Receipts(ReceiptKey, Vec<u64>),
+}
+
 #[derive(Default)]
 pub struct Message {
     /// `None` if it cannot be read, which must not keep its requests from ending.
@@ -44,11 +51,14 @@ pub struct Loaded {
     pub(super) messages: HashMap<u64, (Message, u64)>,
     /// A key has a receipt for each kept copy. Copies with one key differ in their Date.
     pub(super) receipts: HashMap<ReceiptKey, (Vec<Receipt>, u64)>,
+    /// Every receipt in the spool, as the start of its key and its copy's serial number. So new mail,
+    /// which has none, needs no read.
+    pub(super) stored: BTreeSet<(u64, u64)>,
 }
 
 impl Loaded {
     /// What has to be read before a command with these `needs` can run.
-    pub fn missing(&self, needs: &[Need]) -> Vec<Need> {
+    pub fn missing(&self, needs: &[Need]) -> Vec<Missing> {
         let (mut needs, mut seen, mut missing) = (needs.to_vec(), HashSet::new(), Vec::new());
         while let Some(need) = needs.pop() {
             match need {
@@ -61,10 +71,28 @@ impl Loaded {
                     needs.extend(pending.map(|copy| Need::Message(copy.id.serial())));
                 }
                 Need::BareReceipt(key) if self.receipts.contains_key(&key) => {}
-                _ => missing.push(need),
+                Need::Message(serial) => missing.push(Missing::Message(serial)),
+                Need::Receipt(key) | Need::BareReceipt(key) => {
+                    let serials = Vec::from_iter(self.copies_under(key));
+                    missing
+                        .extend((!serials.is_empty()).then_some(Missing::Receipts(key, serials)));
+                }
             }
         }
         missing
+    }
+
+    fn copies_under(&self, key: ReceiptKey) -> impl Iterator<Item = u64> {
+        self.stored.range((key.start(), 0)..=(key.start(), u64::MAX)).map(|(_, serial)| *serial)
+    }
+
+    /// Panics if there are some, and the command has not said that it needs them.
+    pub(super) fn receipts_under(&self, key: ReceiptKey) -> &[Receipt] {
+        match self.receipts.get(&key) {
+            Some((copies, _)) => copies,
+            None if self.copies_under(key).next().is_none() => &[],
+            None => panic!("a receipt is not loaded"),
+        }
     }
 
     pub fn install(&mut self, read: Self) {

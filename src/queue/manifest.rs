@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::clues::Clue;
 use super::id::{Flow, Principal, QueueId};
 use super::receipt::{Fate, Fingerprint, Receipt, ReceiptKey};
 use super::request::Request;
@@ -117,6 +118,14 @@ impl Manifest {
 
     pub fn recipients_of(&self, request: &Request) -> Vec<&Recipient> {
         request.indexes().filter_map(|index| self.recipients.get(usize::from(index))).collect()
+    }
+
+    pub(super) fn clues_of(&self, request: &Request) -> Vec<Clue> {
+        let recipients = self.recipients_of(request);
+        let replaced = recipients.iter().filter(|it| it.is_stand_in()).map(|it| it.intended());
+        let addresses = recipients.iter().map(|it| it.mailbox.email.as_str()).chain(replaced);
+        let message_id = self.summary.message_id.as_deref().map(Clue::of_message_id);
+        addresses.map(Clue::of_address).chain(message_id).collect()
     }
 
     pub fn receipt_keys(&self) -> impl Iterator<Item = ReceiptKey> {

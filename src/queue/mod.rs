@@ -4,10 +4,11 @@
 //! and for one upstream. [`Request`] has the life of a request.
 //!
 //! [`Queue`] takes decisions' changes, under the engine's lock, and does no I/O. It holds in memory
-//! only totals, and the messages and receipts that are being worked on. [`Reader`] reads those from
+//! only totals, short hashes by which to find things, and the messages and receipts that are being worked on. [`Reader`] reads those from
 //! the spool, outside the lock. Nothing here knows what an upstream is, beyond its route.
 
 mod changes;
+mod clues;
 mod event;
 mod finished;
 mod id;
@@ -23,6 +24,7 @@ mod rows;
 mod tally;
 
 pub use changes::Queue;
+pub use clues::Clue;
 pub use event::{Deferral, Delivery, Edit, Event, Label, NotKept, UpstreamNews};
 pub use finished::{Ending, Finished};
 pub use id::{AccountId, Entropy, Flow, IdempotencyKey, Principal, QueueId, RequestId};

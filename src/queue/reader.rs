@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::finished::Finished;
 use super::id::RequestId;
-use super::loaded::{Loaded, Message, Need};
+use super::loaded::{Loaded, Message, Missing};
 use super::manifest::Manifest;
 use super::receipt::{Receipt, ReceiptKey};
 use super::request::Request;
@@ -62,11 +62,16 @@ impl Reader {
         self.scan(Row::Finished(ids.start), Row::Finished(ids.end), limit)
     }
 
-    /// Up to `limit` receipts, from just `after` a key.
-    pub fn receipts(&self, after: ReceiptKey, limit: usize) -> Result<Vec<(ReceiptKey, Receipt)>> {
-        let just_after = |key| Row::Receipt(key, u64::MAX).key();
-        let pairs = self.0.scan(&just_after(after), &just_after(ReceiptKey([0xff; 20])), limit)?;
-        let key = |stored: &[u8]| ReceiptKey(stored[1..21].try_into().unwrap_or_default());
+    /// Up to `limit` receipts, in the order in which their copies came: the first, or those `after` one.
+    pub fn receipts(
+        &self,
+        after: Option<&(ReceiptKey, Receipt)>,
+        limit: usize,
+    ) -> Result<Vec<(ReceiptKey, Receipt)>> {
+        let (key, serial) = after.map(|(key, it)| (*key, it.id.serial())).unwrap_or_default();
+        let just_after = [Row::Receipt(key, serial).key(), vec![0]].concat();
+        let pairs = self.0.scan(&just_after, &Row::Receipt(key, u64::MAX).key(), limit)?;
+        let key = |stored: &[u8]| ReceiptKey(stored.last_chunk().copied().unwrap_or_default());
         pairs.iter().map(|(stored, value)| Ok((key(stored), decode(value)?))).collect()
     }
 
@@ -88,17 +93,17 @@ impl Reader {
     }
 
     /// Reads what a command is `missing`.
-    pub fn load(&self, missing: &[Need]) -> Result<Loaded> {
+    pub fn load(&self, missing: &[Missing]) -> Result<Loaded> {
         let mut read = Loaded::default();
-        for need in missing {
-            match *need {
-                Need::Message(serial) => {
-                    _ = read.messages.insert(serial, (self.message(serial)?, 0))
+        for each in missing {
+            match each {
+                Missing::Message(serial) => {
+                    _ = read.messages.insert(*serial, (self.message(*serial)?, 0))
                 }
-                Need::Receipt(key) | Need::BareReceipt(key) => {
-                    let copies =
-                        self.scan(Row::Receipt(key, 0), Row::Receipt(key, u64::MAX), usize::MAX);
-                    read.receipts.insert(key, (copies?, 0));
+                Missing::Receipts(key, serials) => {
+                    let copy = |serial: &u64| self.get(Row::Receipt(*key, *serial)).transpose();
+                    let copies = serials.iter().filter_map(copy).collect::<Result<_>>()?;
+                    read.receipts.insert(*key, (copies, 0));
                 }
             }
         }

@@ -67,6 +67,13 @@ impl Fingerprint {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReceiptKey(pub [u8; 20]);
 
+impl ReceiptKey {
+    /// Enough of it to tell the receipts of one message apart.
+    pub(super) fn start(self) -> u64 {
+        u64::from_be_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+}
+
 /// What has become of the kept copy. A receipt whose copy is deleted, expired or lost is void.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fate {

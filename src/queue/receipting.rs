@@ -10,7 +10,7 @@ use super::rows::Row;
 impl Queue {
     /// Every receipt that is stored under `key`, whether or not it stands.
     pub fn stored_receipts(&self, key: ReceiptKey) -> &[Receipt] {
-        &self.loaded.receipts[&key].0
+        self.loaded.receipts_under(key)
     }
 
     /// The request that is still to deliver a receipt's mail.
@@ -40,11 +40,17 @@ impl Queue {
     pub fn set_receipt(&mut self, key: ReceiptKey, id: QueueId, receipt: Option<Receipt>) {
         let row = Row::Receipt(key, id.serial());
         self.log.set(receipt.as_ref().map_or((row.key(), None), |it| row.with(it)), None);
-        let (copies, changed) = self.loaded.receipts.get_mut(&key).expect("it is loaded");
-        *changed = self.log.last_commit() + 1;
-        copies.retain(|copy| copy.id.serial() != id.serial());
-        copies.extend(receipt.clone());
+        let others = self.stored_receipts(key).iter().filter(|it| it.id.serial() != id.serial());
+        let copies = others.chain(&receipt).cloned().collect();
+        self.loaded.receipts.insert(key, (copies, self.log.last_commit() + 1));
+        self.count_receipt(key, id, receipt.is_some());
         self.events.push(Event::Receipt { key, id, receipt });
+    }
+
+    pub(super) fn count_receipt(&mut self, key: ReceiptKey, id: QueueId, present: bool) {
+        let (stored, own) = (&mut self.loaded.stored, (key.start(), id.serial()));
+        _ = if present { stored.insert(own) } else { stored.remove(&own) };
+        self.tally.receipts = stored.len() as u64;
     }
 
     pub fn drop_lapsed(&mut self, key: ReceiptKey) {

@@ -87,7 +87,7 @@ pub fn recover(store: &dyn Store, wall: u64, mut progress: impl FnMut(usize)) ->
                 let is_logged = |id: RequestId| log.changes.contains_key(&Row::Request(id).key());
                 let first = manifest.first_requests(now.running).into_iter();
                 for mut request in first.filter(|request| !is_logged(request.id())) {
-                    request.place = place;
+                    (request.place, request.clues) = (place, manifest.clues_of(&request));
                     requests.push(request);
                 }
             }

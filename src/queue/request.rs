@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::clues::Clue;
 use super::id::{AccountId, Flow, IdempotencyKey, Principal, QueueId, RequestId};
 use crate::clock::{Moment, Stamp};
 use crate::mail::{Refusal, Route};
@@ -161,8 +162,9 @@ pub struct Request {
     pub new_from: Option<String>,
     /// When an attempt began that was still under way as the relay stopped, by the wall clock.
     pub interrupted: Option<u64>,
-    #[serde(default)]
     pub bounce: Bounce,
+    /// Of its recipients and its Message-ID.
+    pub clues: Vec<Clue>,
 }
 
 impl Request {

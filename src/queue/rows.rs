@@ -23,7 +23,8 @@ pub enum Row {
     Meta,
     Request(RequestId),
     Finished(RequestId),
-    /// With the serial number of the copy that it vouches for.
+    /// With the serial number of the copy that it vouches for. That comes first in the key, so that
+    /// receipts are written and removed in runs: keys at random would touch a page of sled's each.
     Receipt(ReceiptKey, u64),
 }
 
@@ -33,7 +34,7 @@ impl Row {
             Self::Meta => b"meta".to_vec(),
             Self::Request(id) => [&b"q"[..], &id.0.to_be_bytes()].concat(),
             Self::Finished(id) => [&b"f"[..], &id.0.to_be_bytes()].concat(),
-            Self::Receipt(key, serial) => [&b"r"[..], &key.0, &serial.to_be_bytes()].concat(),
+            Self::Receipt(key, serial) => [&b"r"[..], &serial.to_be_bytes(), &key.0].concat(),
         }
     }
 
@@ -54,7 +55,6 @@ pub struct Meta {
     /// For each upstream, the last known limits of its quota. Only a hint, in any form.
     pub limits: BTreeMap<Route, serde_bytes::ByteBuf>,
     /// A history has been written beside this spool, so one that is missing has been deleted.
-    #[serde(default)]
     pub has_history: bool,
 }
 

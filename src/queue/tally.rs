@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::id::{Principal, RequestId};
+use super::id::{BLOCK, Principal, RequestId};
 use super::request::{Cause, Request, State};
 use crate::clock::Moment;
 use crate::mail::Route;
 
-/// Requests are watched for expiry in blocks of 256 messages.
-const BLOCK_BITS: u32 = 16 + 8;
+/// What a receipt counts as towards the spool's limit: its row, and its share of sled's overhead.
+const RECEIPT_BYTES: u64 = 256;
 
 /// The state that a request is listed under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +63,10 @@ pub struct Tally {
     /// All mail in the queue, whatever its state.
     pub load: Load,
     principals: HashMap<Principal, Load>,
-    /// Rows in the history.
+    /// Rows about requests that have lately left the queue.
     pub finished: u64,
+    /// Of mail in the queue, and of mail that has left it.
+    pub receipts: u64,
 }
 
 fn adjust(figure: &mut u64, by: u64, up: bool) {
@@ -88,6 +90,10 @@ impl Tally {
     /// Requests that will be sent with no help.
     pub fn pending(&self) -> u64 {
         self.all() - self.failed() - self.requests(Listed::Quarantined)
+    }
+
+    pub fn receipt_bytes(&self) -> u64 {
+        self.receipts * RECEIPT_BYTES
     }
 
     pub fn load_of(&self, principal: Principal) -> Load {
@@ -118,13 +124,21 @@ impl Tally {
     }
 }
 
-#[derive(Default)]
 struct Block {
     pending: u64,
+    /// How many of those each of its messages has.
+    pending_by_message: [u16; BLOCK as usize],
     failed: u64,
     /// No pending request was queued, and no failed one failed, before these.
     earliest_queued: Option<Moment>,
     earliest_failed: Option<Moment>,
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        let (pending, failed, earliest_queued, earliest_failed) = Default::default();
+        Self { pending, pending_by_message: [0; _], failed, earliest_queued, earliest_failed }
+    }
 }
 
 /// Where to find failed mail and old mail, without a walk through the whole queue.
@@ -134,20 +148,18 @@ pub struct Whereabouts {
     blocks: BTreeMap<u64, Block>,
 }
 
-fn span(block: u64) -> Range<RequestId> {
-    RequestId(block << BLOCK_BITS)..RequestId((block + 1) << BLOCK_BITS)
-}
-
 impl Whereabouts {
     pub(super) fn count(&mut self, request: &Request, up: bool) {
         if request.is_quarantined() {
             return;
         }
         let (id, has_failed) = (request.id(), request.has_failed());
-        let block = self.blocks.entry(id.0 >> BLOCK_BITS).or_default();
+        let block = self.blocks.entry(id.block()).or_default();
         adjust(if has_failed { &mut block.failed } else { &mut block.pending }, 1, up);
+        let own = &mut block.pending_by_message[(id.serial() % BLOCK) as usize];
+        *own = own.saturating_add_signed(i16::from(!has_failed) * if up { 1 } else { -1 });
         if block.failed + block.pending == 0 {
-            self.blocks.remove(&(id.0 >> BLOCK_BITS));
+            self.blocks.remove(&id.block());
         }
         if !up {
             self.failed.remove(&id);
@@ -158,7 +170,7 @@ impl Whereabouts {
     }
 
     pub fn watch(&mut self, request: &Request) {
-        let Some(block) = self.blocks.get_mut(&(request.id().0 >> BLOCK_BITS)) else { return };
+        let Some(block) = self.blocks.get_mut(&request.id().block()) else { return };
         let (earliest, at) = match request.failure() {
             Some(failure) => (&mut block.earliest_failed, failure.at.running),
             None if request.is_quarantined() => return,
@@ -167,10 +179,13 @@ impl Whereabouts {
         *earliest = Some(earliest.map_or(at, |earliest| earliest.min(at)));
     }
 
-    /// The first `limit` stretches of the queue that hold pending requests.
+    /// The ids of the first `limit` messages that have pending requests.
     pub fn pending(&self, limit: usize) -> Vec<Range<RequestId>> {
         let blocks = self.blocks.iter().filter(|(_, block)| block.pending > 0);
-        blocks.map(|(number, _)| span(*number)).take(limit).collect()
+        let messages =
+            blocks.flat_map(|(number, it)| (number * BLOCK..).zip(&it.pending_by_message));
+        let with_pending = messages.filter(|(_, pending)| **pending > 0);
+        with_pending.map(|(serial, _)| RequestId::of_message(serial)).take(limit).collect()
     }
 
     /// The stretches that may hold a request which was queued, or has failed, by these times. They
@@ -183,8 +198,30 @@ impl Whereabouts {
         let old = self.blocks.iter_mut().filter(|(_, block)| is_old(block));
         let forget = |(number, block): (&u64, &mut Block)| {
             (block.earliest_queued, block.earliest_failed) = (None, None);
-            span(*number)
+            RequestId::of_block(*number)
         };
         old.map(forget).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::clock::Stamp;
+    use crate::queue::QueueId;
+
+    #[test]
+    fn the_way_to_pending_mail_leads_past_failed_and_quarantined_mail() {
+        let mut requests =
+            [0, 1, 2, 700].map(|serial| Request::new(QueueId::new(0, 0, serial), &[0]));
+        requests[0].fail(Cause::Expired, String::new(), Stamp::default(), Duration::ZERO);
+        requests[1].quarantine(None);
+        let mut whereabouts = Whereabouts::default();
+        requests.iter().for_each(|request| whereabouts.count(request, true));
+        assert_eq!(whereabouts.pending(9), [2, 700].map(RequestId::of_message));
+        whereabouts.count(&requests[2], false);
+        assert_eq!(whereabouts.pending(1), [RequestId::of_message(700)]);
     }
 }

@@ -6,13 +6,18 @@ use crate::mail::address;
 /// Whether `address` fits `pattern`. Case does not count, nor does the spelling of an international
 /// domain.
 pub fn matches(pattern: &str, address: &str) -> bool {
+    fits(&key(pattern), &address::key(address))
+}
+
+/// A pattern as it is compared with the [`address::key`] of an address.
+pub fn key(pattern: &str) -> String {
     let mut pattern = pattern.trim().to_lowercase();
     if let Some((local, domain)) = pattern.rsplit_once('@').filter(|(_, d)| !d.is_ascii())
         && let Ok(domain) = idna::domain_to_ascii(domain)
     {
         pattern = format!("{local}@{domain}");
     }
-    fits(&pattern, &address::key(address))
+    pattern
 }
 
 /// Whether `text` is `pattern` with some text in place of each `*`. Case counts.

@@ -9,6 +9,7 @@ tests:
       - { series: 'bird_relay_queue_requests{instance="well",state="waiting"}', values: 900x70 }
       - { series: 'bird_relay_queue_requests{instance="well",state="failed"}', values: 0x70 }
       - { series: 'bird_relay_spool_bytes{instance="well"}', values: 70x70 }
+      - { series: 'bird_relay_spool_receipt_bytes{instance="well"}', values: 0x70 }
       - { series: 'bird_relay_spool_max_bytes{instance="well"}', values: 100x70 }
       - { series: 'bird_relay_cluster_redis_up{instance="well"}', values: 1x70 }
       - { series: 'bird_relay_spool_full_principals{instance="well"}', values: 0x70 }
@@ -31,7 +32,8 @@ tests:
       - { series: 'bird_relay_drain_paused{instance="forgotten",cause="operator"}', values: 1x70 }
       - { series: 'bird_relay_queue_oldest_age_seconds{instance="old"}', values: 3600+60x70 }
       - { series: 'bird_relay_queue_requests{instance="parked",state="parked"}', values: 1x70 }
-      - { series: 'bird_relay_spool_bytes{instance="bytes"}', values: 81x70 }
+      - { series: 'bird_relay_spool_bytes{instance="bytes"}', values: 41x70 }
+      - { series: 'bird_relay_spool_receipt_bytes{instance="bytes"}', values: 40x70 }
       - { series: 'bird_relay_spool_max_bytes{instance="bytes"}', values: 100x70 }
       - { series: 'bird_relay_spool_messages{instance="count"}', values: 81x70 }
       - { series: 'bird_relay_spool_max_messages{instance="count"}', values: 100x70 }

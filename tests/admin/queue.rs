@@ -68,6 +68,45 @@ fn a_queue_of_several_pages_is_listed_whole_and_deleted_by_filter() {
 }
 
 #[test]
+fn mail_deep_in_a_long_queue_is_found_by_its_recipient_or_message_id() {
+    let api = Sandbox::start("");
+    let rule = "[[rule]]\nwhen.to = 'old@example.org'\nredirect_to = 'new@example.org'";
+    let mut relay = Relay::start(&api, &format!("{NO_VERDICT}{rule}"));
+    ask(&relay, "queue pause");
+    let wanted = [
+        Mail::new("a").to(&["Ann@Example.org", "z@xn--bcher-kva.example"]),
+        Mail::new("b").to(&["old@example.org"]).header("Message-ID", "<Order-17@shop.example>"),
+        Mail::new("c").envelope_to(&["bob@example.org", "ann@example.org"]),
+    ];
+    for mail in wanted {
+        std::thread::scope(|scope| {
+            for _ in 0..20 {
+                let (mut smtp, other) = (relay.smtp(), Mail::new("other"));
+                scope.spawn(move || (0..30).for_each(|_| drop(smtp.send(&other).expect("250"))));
+            }
+        });
+        submit(&relay, mail);
+    }
+    let assert_found = |relay: &Relay| {
+        for (to, subjects) in [
+            ("aNN@example.org", "ac"),
+            ("z@BÜCHER.example", "a"),
+            ("old@example.org", "b"),
+            ("new@example.org", "b"),
+            ("nobody@example.org", ""),
+        ] {
+            assert_eq!(listed(relay, &format!("--to {to}")).concat(), subjects, "{to}");
+        }
+        assert_eq!(report(relay, "queue show Order-17@shop.example")[0]["subject"], "b");
+    };
+    assert_found(&relay);
+    assert_eq!(ask(&relay, "queue delete --to alice@example.org"), "1,800 requests deleted.\n");
+    assert_found(&relay);
+    relay.restart();
+    assert_found(&relay);
+}
+
+#[test]
 fn failed_mail_shows_its_reason_and_goes_once_when_retried() {
     let api = Sandbox::start("");
     let mut relay = Relay::start(&api, NO_VERDICT);

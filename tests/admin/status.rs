@@ -158,7 +158,8 @@ fn a_filling_spool_needs_attention() {
     ask(&relay, "status --check");
     relay.send(&Mail::new("held")).expect("452");
     let spool = &report(&relay, "status")["spool"];
-    let [bytes, free] = ["bytes", "free_bytes"].map(|key| spool[key].as_u64().unwrap());
+    let figure = |key: &str| spool[key].as_u64().unwrap();
+    let (bytes, free) = (figure("bytes") + figure("receipt_bytes"), figure("free_bytes"));
     for (limit, piece) in [
         ("max_messages = 10".into(), "nearly full: 90% of spool.max_messages"),
         (format!("max_bytes = {}", bytes * 10 / 9), "% of spool.max_bytes"),

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::sync::Arc;
 
-use bird_relay::queue::{Reader, ReceiptKey, Request, RequestId};
+use bird_relay::queue::{Reader, Request, RequestId};
 
 use crate::support::repository;
 use crate::volume::Volume;
@@ -35,7 +35,7 @@ fn contents(spool: &Path) -> Vec<String> {
         format!("{request:?} {entry:?}")
     };
     let requests = reader.requests(RequestId::ALL, usize::MAX).unwrap();
-    let receipts = reader.receipts(ReceiptKey::default(), usize::MAX).unwrap();
+    let receipts = reader.receipts(None, usize::MAX).unwrap();
     let history = reader.finished(RequestId::ALL, usize::MAX).unwrap();
     assert_eq!((requests.len(), receipts.len(), history.len()), (11, 4, 2));
     let rest = [format!("{receipts:?}"), format!("{history:?}")];

@@ -78,6 +78,27 @@ fn a_full_spool_still_absorbs_the_retry_of_held_mail() {
     assert_eq!(relay.settle(&api), ["held"]);
 }
 
+#[test]
+fn receipts_count_towards_the_limit_until_they_are_used_up() {
+    let api = closed_api();
+    let mut relay = Relay::start(&api, "[api]\nverdict_wait = '60s'\n[spool]\nmax_bytes = 25000");
+    let to = Vec::from_iter((0..100).map(|n| format!("user{n}@example.org")));
+    let names = Vec::from_iter(to.iter().map(String::as_str));
+    let wide = Mail::new("wide").to(&names);
+    relay.send(&wide).expect("452").containing("; kept as");
+    reopen(&api);
+    eventually("it to be sent", || listed(&relay, "waiting,held,sending").is_empty());
+    assert!(relay.terminate().success());
+
+    relay.restart();
+    let spool = &relay.run(&["status", "--json"]).json()["spool"];
+    assert_eq!([&spool["bytes"], &spool["receipts"], &spool["receipt_bytes"]], [0, 100, 25_600]);
+    expect_full(relay.send(&Mail::new("new")), "max_bytes");
+    relay.send(&wide).expect("250").containing("already kept");
+    assert_eq!(relay.run(&["status", "--json"]).json()["spool"]["receipts"], 0);
+    relay.send(&Mail::new("new")).expect("250");
+}
+
 fn on_volume(api: &Sandbox, volume: &Volume) -> Relay {
     let spool = volume.path().join("spool");
     Relay::start(api, &format!("{QUEUEING}[spool]\npath = {spool:?}\nmin_free = '4MiB'"))

@@ -89,7 +89,7 @@ fn figures(status: &Status) -> Markup {
         dl.figures {
             (tile("Waiting", figure(queue.pending), oldest.map_or("nothing to send".into(), |age| format!("the oldest for {age}"))))
             @if let Some(sole) = status.sole_upstream() { (pace(status, sole)) }
-            (tile("Spool", ByteSize(spool.bytes).to_string(), room))
+            (tile("Spool", ByteSize(spool.counted_bytes()).to_string(), room))
         }
     }
 }
