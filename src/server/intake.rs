@@ -24,7 +24,7 @@ use crate::upstream;
 
 /// Bytes of message and envelope that may be converted on an async thread. At this size even the
 /// most intricate message takes only milliseconds, so no client can hold up the others.
-const INLINE_CONVERSION: usize = 4 << 10;
+const INLINE_CONVERSION: usize = 16 << 10;
 /// Limits how many messages are converted at once, since the spool's reads need the same pool of
 /// threads. Those above [`LARGE_MESSAGE`] are exempt: the listeners load only a few at a time.
 static CONVERSIONS: Semaphore = Semaphore::const_new(16);

@@ -15,7 +15,9 @@ use super::directory::{
 use super::error::Error;
 use super::store::{Changes, Pairs, Store};
 
-const SLED_CACHE: u64 = 4 << 20;
+/// sled counts a page by its size on the disk, and in memory it takes some twenty times that. The
+/// system's own cache serves the rest.
+const SLED_CACHE: u64 = 256 << 10;
 
 pub struct Disk {
     path: PathBuf,
@@ -96,8 +98,14 @@ impl Store for Disk {
 
     fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_> {
         let mut pairs = self.db.range(from..to);
-        let pairs = std::iter::from_fn(move || in_sled(|| pairs.next().transpose()).transpose());
-        Box::new(pairs.map(|pair| pair.map(|(key, value)| (key.to_vec(), value.to_vec()))))
+        let mut next = move || {
+            let Some((key, value)) = pairs.next().transpose()? else { return Ok(None) };
+            // sled frees pages only after thousands of uses, and counts a scan of a page as one. So
+            // without this a long scan would keep 16,000 pages in memory.
+            self.db.contains_key(&key)?;
+            Ok(Some((key.to_vec(), value.to_vec())))
+        };
+        Box::new(std::iter::from_fn(move || in_sled(&mut next).transpose()))
     }
 
     fn write_index(&self, changes: &Changes) -> io::Result<()> {
