@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 
 import following
+import soak
 import stalls
 from load import pipelined, smtp_source
 from servers import HUGE_QUOTA, Postfix, Relay, kib, wait_until
@@ -174,6 +175,12 @@ def history(options):
         row(*figure)
 
 
+def long_load(options):
+    heading("Minute", "Receipts", "RSS, MiB", "Spool, MiB", "History, MiB")
+    for figures in soak.waves(options.minutes):
+        row(*figures)
+
+
 def main():
     parts = {
         "postfix": postfix,
@@ -181,6 +188,7 @@ def main():
         "backlog": backlog,
         "stalls": longest_replies,
         "history": history,
+        "soak": long_load,
     }
     parser = argparse.ArgumentParser(prog="tests/benchmark/run", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -200,6 +208,7 @@ def main():
     parser.add_argument(
         "--backlogs", nargs="+", choices=BACKLOGS, default=list(BACKLOGS)
     )
+    parser.add_argument("--minutes", type=int, default=40, help="length of the soak")
     options = parser.parse_args()
     for name in options.only:
         parts[name](options)
