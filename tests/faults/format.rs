@@ -1,7 +1,7 @@
 //! A spool of every released format stays readable, and one of a later format is left alone.
 //!
-//! `spool-1` is never written again once released. A new format adds a sample of its own, which
-//! `SAMPLE=tests/faults/spool-2 cargo test --test faults todays_format` writes.
+//! `spool-1` and `spool-2` are never written again. A new format adds a sample of its own, which
+//! `SAMPLE=tests/faults/spool-3 cargo test --test faults todays_format` writes.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -10,12 +10,19 @@ use crate::damage::{edit, with_waiting_mail};
 use crate::support::{repository, user};
 use crate::*;
 
+/// The samples grow older, so the history is kept for as long as it can be.
 const CONFIG: &str = "[[listener]]\n[[listener]]\non_exhausted = 'queue'\n\
-                      [api]\nverdict_wait = '0s'\nbatch = true\ntimeout = '10m'\n";
+                      [api]\nverdict_wait = '0s'\nbatch = true\ntimeout = '10m'\n\
+                      [history]\nkeep = '3650d'\n";
 
 /// The same bytes in every run, so that a receipt from the sample knows it.
 fn letter(subject: &str) -> Mail {
     Mail::new(subject).header("Message-ID", &format!("<{}@example.com>", subject.replace(' ', ".")))
+}
+
+/// Without a Date, a receipt lapses 15 minutes after the send. Only those of format 1 do not.
+fn dated(subject: &str) -> Mail {
+    letter(subject).header("Date", "Mon, 28 Dec 2026 09:00:00 +0000")
 }
 
 fn keyed() -> Mail {
@@ -50,7 +57,7 @@ fn write_sample(sample: &Path) {
         id
     };
     exhaust(&relay, &letter("sent"));
-    relay.send(&letter("held and sent")).expect("452");
+    relay.send(&dated("held and sent")).expect("452");
     relay.send(&refused()).expect("452");
     reopen(&api);
     api.wait_for(2);
@@ -113,7 +120,7 @@ fn subjects_in(relay: &Relay, state: &str) -> Vec<Value> {
 const IN_DOUBT: [&str; 4] = ["ambiguous", "batched 0", "batched 1", "batched 2"];
 const UNSENT: [&str; 5] = ["held", "held by key", "waiting", "waiting", "waiting too"];
 
-fn open_and_drain(sample: &Path) {
+fn open_and_drain(sample: &Path, held_and_sent: &Mail) {
     let api = api_that_remembers(sample);
     let mut relay = configured(&api);
     copy(&sample.join("spool"), &relay.spool());
@@ -126,7 +133,7 @@ fn open_and_drain(sample: &Path) {
     assert_eq!(subjects_in(&relay, "sent"), ["sent", "held and sent"]);
 
     relay.send(&letter("held")).expect("250").containing("already kept");
-    relay.send(&letter("held and sent")).expect("250").containing("already kept");
+    relay.send(held_and_sent).expect("250").containing("already kept");
     as_shop(&relay, &keyed()).expect("250").containing("already kept");
     relay.send(&refused()).expect("554").containing("E04006");
 
@@ -144,14 +151,28 @@ fn open_and_drain(sample: &Path) {
 
 #[test]
 fn the_sample_of_format_1_opens_and_drains() {
-    open_and_drain(&repository("tests/faults/spool-1"));
+    open_and_drain(&repository("tests/faults/spool-1"), &letter("held and sent"));
+}
+
+#[test]
+fn the_sample_of_format_2_opens_and_drains() {
+    open_and_drain(&repository("tests/faults/spool-2"), &dated("held and sent"));
 }
 
 #[test]
 fn the_sample_of_format_1_can_be_rebuilt_from_its_segments() {
+    rebuild_and_drain("tests/faults/spool-1/spool");
+}
+
+#[test]
+fn the_sample_of_format_2_can_be_rebuilt_from_its_segments() {
+    rebuild_and_drain("tests/faults/spool-2/spool");
+}
+
+fn rebuild_and_drain(spool: &str) {
     let api = Sandbox::start("");
     let mut relay = configured(&api);
-    copy(&repository("tests/faults/spool-1/spool"), &relay.spool());
+    copy(&repository(spool), &relay.spool());
     std::fs::remove_dir_all(relay.spool().join("sled")).unwrap();
     relay.run(&["queue", "recover"]).success();
     assert_eq!(subjects_in(&relay, "parked"), [&["parked"][..], &IN_DOUBT].concat());
@@ -164,7 +185,7 @@ fn a_sample_of_todays_format_opens_and_drains() {
     let scratch = tempfile::tempdir().unwrap();
     let sample = std::env::var("SAMPLE").map_or(scratch.path().into(), |path| repository(&path));
     write_sample(&sample);
-    open_and_drain(&sample);
+    open_and_drain(&sample, &dated("held and sent"));
 }
 
 /// The time of the last change to each file and folder, and to their modes.
