@@ -53,7 +53,11 @@ impl Status {
             add(true, "The relay is not running, so nothing is taken or sent.".into(), advice);
         }
         self.pauses().into_iter().for_each(|(what, advice)| add(true, what, advice));
-        let make_room = "Free some space, delete mail, or raise the limit and reload the relay.";
+        let make_room = if self.spool.receipt_bytes > self.spool.max_bytes / 2 {
+            "Most of it is receipts, which last up to 7 days. Raise spool.max_bytes and reload the relay."
+        } else {
+            "Free some space, delete mail, or raise the limit and reload the relay."
+        };
         if let Some(reason) = &self.spool.full {
             add(true, format!("New mail is refused: {reason}."), make_room.into());
         } else if let Some(reason) = self.spool.filling() {
@@ -191,10 +195,7 @@ impl Spool {
     pub fn usage(&self) -> String {
         let [bytes, max, free] =
             [self.counted_bytes(), self.max_bytes, self.free_bytes].map(ByteSize);
-        let mut contents = counted(self.messages, "message");
-        if self.receipts > 0 {
-            contents += &format!(" and {}", counted(self.receipts, "receipt"));
-        }
+        let contents = super::principals::contents(self.messages, self.receipts);
         format!("{contents}, {bytes} of {max}; {free} free on disk")
     }
 }

@@ -14,7 +14,10 @@ pub struct FullPrincipal {
     /// The key under `[spool]` whose limit is reached.
     pub limit: String,
     pub messages: u64,
+    /// With the receipts'.
     pub bytes: u64,
+    #[serde(default)]
+    pub receipts: u64,
 }
 
 pub fn full(config: &Config, tally: &Tally) -> Vec<FullPrincipal> {
@@ -22,7 +25,7 @@ pub fn full(config: &Config, tally: &Tally) -> Vec<FullPrincipal> {
     let judge = |user: Option<&str>| {
         let load = tally.load_of(Principal::of(user));
         // Refusals keep the bytes short of their limit, so ask whether a usual message would fit.
-        let with_one_more = load.bytes + load.bytes / load.messages.max(1);
+        let with_one_more = load.counted_bytes() + (load.bytes / load.messages.max(1)).max(1);
         let limit = if limits.max_messages_per_principal.is_some_and(|max| load.messages >= max) {
             "max_messages_per_principal"
         } else if limits.max_bytes_per_principal.is_some_and(|max| with_one_more > max.as_u64()) {
@@ -31,10 +34,24 @@ pub fn full(config: &Config, tally: &Tally) -> Vec<FullPrincipal> {
             return None;
         };
         let (user, limit) = (user.map(Into::into), limit.into());
-        Some(FullPrincipal { user, limit, messages: load.messages, bytes: load.bytes })
+        Some(FullPrincipal {
+            user,
+            limit,
+            messages: load.messages,
+            bytes: load.counted_bytes(),
+            receipts: load.receipts,
+        })
     };
     let users = config.user.iter().map(|user| Some(user.name.as_str()));
     std::iter::once(None).chain(users).filter_map(judge).collect()
+}
+
+/// Such as "3 messages and 40 receipts".
+pub(super) fn contents(messages: u64, receipts: u64) -> String {
+    match receipts {
+        0 => counted(messages, "message"),
+        _ => format!("{} and {}", counted(messages, "message"), counted(receipts, "receipt")),
+    }
 }
 
 impl FullPrincipal {
@@ -46,7 +63,7 @@ impl FullPrincipal {
         format!(
             "New mail from {who} is refused: spool.{} is reached, with {} of {}.",
             self.limit,
-            counted(self.messages, "message"),
+            contents(self.messages, self.receipts),
             ByteSize(self.bytes)
         )
     }

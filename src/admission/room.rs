@@ -17,15 +17,18 @@ pub fn over_limit(
     size: u64,
 ) -> Option<String> {
     let (all, own) = (tally.load, tally.load_of(principal));
-    let stored = all.bytes + tally.receipt_bytes();
     let bytes = |limit: bytesize::ByteSize| limit.as_u64();
     let checks = [
         ("max_messages", all.messages + 1, Some(limits.max_messages)),
-        ("max_bytes", stored.saturating_add(size.max(1)), Some(bytes(limits.max_bytes))),
+        (
+            "max_bytes",
+            all.counted_bytes().saturating_add(size.max(1)),
+            Some(bytes(limits.max_bytes)),
+        ),
         ("max_messages_per_principal", own.messages + 1, limits.max_messages_per_principal),
         (
             "max_bytes_per_principal",
-            own.bytes.saturating_add(size.max(1)),
+            own.counted_bytes().saturating_add(size.max(1)),
             limits.max_bytes_per_principal.map(bytes),
         ),
     ];

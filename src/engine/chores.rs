@@ -56,7 +56,7 @@ impl Engine {
                 self.expire(&config, now).await?;
                 while self.trim_endings().await? {}
                 if now >= next_pass && !self.drop_lapsed_receipts(&mut receipts_after).await? {
-                    let count = self.view(&[], |state| state.queue.tally().receipts)?;
+                    let count = self.view(&[], |state| state.queue.tally().load.receipts)?;
                     next_pass = now + RECEIPT_PASS.max(Duration::from_millis(count));
                 }
                 self.command(&[], save_clock_and_limits)?;

@@ -13,7 +13,7 @@ impl Engine {
         let (limits, principal) = (&self.config.load().spool, Principal::of(user));
         let full = self.view(&[], |State { queue, scheduler, .. }| {
             // A retry needs no room. In a cluster, its receipt may be a peer's.
-            let may_be_retry = queue.tally().receipts > 0 || scheduler.shares_a_quota();
+            let may_be_retry = queue.tally().load.receipts > 0 || scheduler.shares_a_quota();
             over_limit(limits, queue.tally(), principal, size).filter(|_| !may_be_retry)
         })?;
         Ok(below_floor(limits, self.free_bytes(), size).or(full))

@@ -112,8 +112,16 @@ impl Writer<'_> {
                     Fate::Refused(Refusal::vague(recipient_only, reason))
                 }
             };
-            let receipt =
-                Receipt { id: QueueId(id), index, known, date: None, issued, acknowledged, fate };
+            let receipt = Receipt {
+                id: QueueId(id),
+                index,
+                known,
+                date: None,
+                issued,
+                acknowledged,
+                fate,
+                principal: None,
+            };
             self.add_row(
                 Row::Receipt(ReceiptKey(key.try_into().unwrap_or_default()), receipt.id.serial())
                     .with(&receipt),

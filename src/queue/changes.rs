@@ -97,7 +97,7 @@ impl Queue {
         }
         let mut page = reader.receipts(None, PAGE)?;
         while !page.is_empty() {
-            page.iter().for_each(|(key, it)| queue.count_receipt(*key, it.id, true));
+            page.iter().for_each(|(key, it)| queue.count_receipt(*key, it, true));
             page = reader.receipts(page.last(), PAGE)?;
         }
         queue.take_commit().map(|commit| reader.0.commit(commit)).transpose()?;

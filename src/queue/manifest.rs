@@ -149,6 +149,7 @@ impl Manifest {
             issued: now,
             acknowledged,
             fate: Fate::Pending,
+            principal: Some(request.principal),
         };
         self.summary
             .receipt_keys(self.recipients_of(request))

@@ -4,8 +4,9 @@
 //! and for one upstream. [`Request`] has the life of a request.
 //!
 //! [`Queue`] takes decisions' changes, under the engine's lock, and does no I/O. It holds in memory
-//! only totals, short hashes by which to find things, and the messages and receipts that are being worked on. [`Reader`] reads those from
-//! the spool, outside the lock. Nothing here knows what an upstream is, beyond its route.
+//! only totals, short hashes by which to find things, and the messages and receipts that are being
+//! worked on. [`Reader`] reads those from the spool, outside the lock. Nothing here knows what an
+//! upstream is, beyond its route.
 
 mod changes;
 mod clues;

@@ -93,6 +93,8 @@ pub struct Receipt {
     /// The first 250, for a receipt that outlasts it.
     pub acknowledged: Option<Stamp>,
     pub fate: Fate,
+    /// Whose share of the spool it counts towards. Format 1 did not say.
+    pub principal: Option<Principal>,
 }
 
 impl Receipt {

@@ -40,17 +40,19 @@ impl Queue {
     pub fn set_receipt(&mut self, key: ReceiptKey, id: QueueId, receipt: Option<Receipt>) {
         let row = Row::Receipt(key, id.serial());
         self.log.set(receipt.as_ref().map_or((row.key(), None), |it| row.with(it)), None);
-        let others = self.stored_receipts(key).iter().filter(|it| it.id.serial() != id.serial());
-        let copies = others.chain(&receipt).cloned().collect();
+        let mut copies = self.stored_receipts(key).to_vec();
+        for old in copies.extract_if(.., |it| it.id.serial() == id.serial()) {
+            self.count_receipt(key, &old, false);
+        }
+        copies.extend(receipt.clone().inspect(|new| self.count_receipt(key, new, true)));
         self.loaded.receipts.insert(key, (copies, self.log.last_commit() + 1));
-        self.count_receipt(key, id, receipt.is_some());
         self.events.push(Event::Receipt { key, id, receipt });
     }
 
-    pub(super) fn count_receipt(&mut self, key: ReceiptKey, id: QueueId, present: bool) {
-        let (stored, own) = (&mut self.loaded.stored, (key.start(), id.serial()));
+    pub(super) fn count_receipt(&mut self, key: ReceiptKey, receipt: &Receipt, present: bool) {
+        let (stored, own) = (&mut self.loaded.stored, (key.start(), receipt.id.serial()));
         _ = if present { stored.insert(own) } else { stored.remove(&own) };
-        self.tally.receipts = stored.len() as u64;
+        self.tally.count_receipt(receipt.principal, present);
     }
 
     pub fn drop_lapsed(&mut self, key: ReceiptKey) {

@@ -41,7 +41,21 @@ impl Listed {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub messages: u64,
+    /// Of the messages.
     pub bytes: u64,
+    /// Of mail in the queue, and of mail that has left it.
+    pub receipts: u64,
+}
+
+impl Load {
+    pub fn receipt_bytes(self) -> u64 {
+        self.receipts * RECEIPT_BYTES
+    }
+
+    /// What counts towards a limit on bytes.
+    pub fn counted_bytes(self) -> u64 {
+        self.bytes + self.receipt_bytes()
+    }
 }
 
 /// Counts of one upstream's requests.
@@ -65,8 +79,6 @@ pub struct Tally {
     principals: HashMap<Principal, Load>,
     /// Rows about requests that have lately left the queue.
     pub finished: u64,
-    /// Of mail in the queue, and of mail that has left it.
-    pub receipts: u64,
 }
 
 fn adjust(figure: &mut u64, by: u64, up: bool) {
@@ -92,10 +104,6 @@ impl Tally {
         self.all() - self.failed() - self.requests(Listed::Quarantined)
     }
 
-    pub fn receipt_bytes(&self) -> u64 {
-        self.receipts * RECEIPT_BYTES
-    }
-
     pub fn load_of(&self, principal: Principal) -> Load {
         self.principals.get(&principal).copied().unwrap_or_default()
     }
@@ -113,6 +121,11 @@ impl Tally {
             adjust(self.quarantined.entry(rule.clone()).or_default(), 1, up);
             self.quarantined.retain(|_, count| *count > 0);
         }
+    }
+
+    pub(super) fn count_receipt(&mut self, principal: Option<Principal>, up: bool) {
+        let own = principal.map(|it| self.principals.entry(it).or_default());
+        own.into_iter().chain([&mut self.load]).for_each(|load| adjust(&mut load.receipts, 1, up));
     }
 
     /// `request` is any one of the message's.

@@ -80,8 +80,18 @@ fn a_full_spool_still_absorbs_the_retry_of_held_mail() {
 
 #[test]
 fn receipts_count_towards_the_limit_until_they_are_used_up() {
+    fill_with_receipts("max_bytes", "Most of it is receipts");
+}
+
+#[test]
+fn receipts_count_towards_their_principals_limit() {
+    fill_with_receipts("max_bytes_per_principal", "with 0 messages and 100 receipts");
+}
+
+fn fill_with_receipts(key: &str, told: &str) {
     let api = closed_api();
-    let mut relay = Relay::start(&api, "[api]\nverdict_wait = '60s'\n[spool]\nmax_bytes = 25000");
+    let mut relay =
+        Relay::start(&api, &format!("[api]\nverdict_wait = '60s'\n[spool]\n{key} = 25000"));
     let to = Vec::from_iter((0..100).map(|n| format!("user{n}@example.org")));
     let names = Vec::from_iter(to.iter().map(String::as_str));
     let wide = Mail::new("wide").to(&names);
@@ -93,7 +103,9 @@ fn receipts_count_towards_the_limit_until_they_are_used_up() {
     relay.restart();
     let spool = &relay.run(&["status", "--json"]).json()["spool"];
     assert_eq!([&spool["bytes"], &spool["receipts"], &spool["receipt_bytes"]], [0, 100, 25_600]);
-    expect_full(relay.send(&Mail::new("new")), "max_bytes");
+    expect_full(relay.send(&Mail::new("new")), key);
+    let status = relay.run(&["status"]).stdout;
+    assert!(status.contains(told), "{status}");
     relay.send(&wide).expect("250").containing("already kept");
     assert_eq!(relay.run(&["status", "--json"]).json()["spool"]["receipts"], 0);
     relay.send(&Mail::new("new")).expect("250");
