@@ -8,8 +8,9 @@ use super::request::{Cause, Request, State};
 use crate::clock::Moment;
 use crate::mail::Route;
 
-/// What a receipt counts as towards the spool's limit: its row, and its share of sled's overhead.
-const RECEIPT_BYTES: u64 = 256;
+/// What a receipt counts as towards the spool's limits. Its row is small, but in the soak it keeps
+/// nearly this much of sled's file from being used again.
+const RECEIPT_BYTES: u64 = 1024;
 
 /// The state that a request is listed under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

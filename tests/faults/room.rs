@@ -91,7 +91,7 @@ fn receipts_count_towards_their_principals_limit() {
 fn fill_with_receipts(key: &str, told: &str) {
     let api = closed_api();
     let mut relay =
-        Relay::start(&api, &format!("[api]\nverdict_wait = '60s'\n[spool]\n{key} = 25000"));
+        Relay::start(&api, &format!("[api]\nverdict_wait = '60s'\n[spool]\n{key} = 100000"));
     let to = Vec::from_iter((0..100).map(|n| format!("user{n}@example.org")));
     let names = Vec::from_iter(to.iter().map(String::as_str));
     let wide = Mail::new("wide").to(&names);
@@ -102,7 +102,7 @@ fn fill_with_receipts(key: &str, told: &str) {
 
     relay.restart();
     let spool = &relay.run(&["status", "--json"]).json()["spool"];
-    assert_eq!([&spool["bytes"], &spool["receipts"], &spool["receipt_bytes"]], [0, 100, 25_600]);
+    assert_eq!([&spool["bytes"], &spool["receipts"], &spool["receipt_bytes"]], [0, 100, 102_400]);
     expect_full(relay.send(&Mail::new("new")), key);
     let status = relay.run(&["status"]).stdout;
     assert!(status.contains(told), "{status}");
