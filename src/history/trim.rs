@@ -10,6 +10,8 @@ use crate::queue::QueueId;
 
 /// Rows that one step looks at, and pages that it gives back.
 const STEP: u32 = 1000;
+/// Bytes that few rows exceed.
+const LARGE_ROW: u64 = 2048;
 /// Between two passes lies this, or twenty times as long as the last one took.
 const LEAST_REST: Duration = Duration::from_millis(500);
 
@@ -79,14 +81,17 @@ impl Trimmer {
         let used = database.number(sql, [])?.unwrap_or_default();
         let is_short = engine.free_bytes() < config.spool.min_free.as_u64().saturating_mul(2);
         self.frozen_at = is_short.then(|| self.frozen_at.unwrap_or(used.max(1 << 20)));
-        if used <= config.history.max_bytes.as_u64().min(self.frozen_at.unwrap_or(u64::MAX)) {
+        let limit = config.history.max_bytes.as_u64().min(self.frozen_at.unwrap_or(u64::MAX));
+        if used <= limit {
             return Ok(false);
         }
-        // Fewer than a step, since the least limit holds only a few thousand rows.
+        // Few at a time, since the least limit holds only a few thousand rows. But the further it is
+        // over, the more, or a steady load would add rows faster than they go.
+        let rows = ((used - limit) / LARGE_ROW).clamp((STEP / 4).into(), (20 * STEP).into());
         let sql = "DELETE FROM recipients WHERE bounce_due IS NULL AND (id, part) IN (
                        SELECT id, part FROM recipients WHERE bounce_due IS NULL AND (? OR ended IS NOT NULL)
                        ORDER BY row LIMIT ?)";
-        let delete = |even_queued: bool| database.execute(sql, (even_queued, STEP / 4));
+        let delete = |even_queued: bool| database.execute(sql, (even_queued, rows));
         Ok(delete(false)? > 0 || delete(true)? > 0)
     }
 }
