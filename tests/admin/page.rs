@@ -101,7 +101,7 @@ fn the_inbox_shows_html_mail_that_can_run_nothing_and_fetch_nothing() {
 fn a_download_may_take_over_a_minute() {
     use std::io::Read;
 
-    let fast_clock = ["faketime", "-m", "-f", "+0 x10"];
+    let fast_clock = [crate::support::FAKETIME, "-m", "-f", "+0 x10"];
     let relay = Relay::configure("", NO_VERDICT).flag("--sandbox").wrapper(&fast_clock).start();
     let mail = Mail::new("large")
         .header("Content-Type", "application/pdf")

@@ -179,7 +179,7 @@ fn mail_that_has_waited_over_an_hour_needs_attention() {
     let id = submit(&relay, Mail::new("old"));
     relay.terminate();
     let status_after = |time: &str| {
-        let mut later = command("faketime");
+        let mut later = command(crate::support::FAKETIME);
         later.args(["-f", time, BINARY, "status", "--config"]).arg(relay.config_path());
         run(later.env("FAKETIME_DONT_FAKE_MONOTONIC", "1")).success().stdout
     };

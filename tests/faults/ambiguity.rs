@@ -7,7 +7,16 @@ use crate::*;
 
 /// A relay whose wall clock [`jump`] moves, while its monotonic clock is true.
 pub fn with_fake_clock(api: &Sandbox, toml: &str) -> Relay {
-    let faketime = ["faketime", "-m", "--exclude-monotonic", "-f", "+0", "env", "-u", "FAKETIME"];
+    let faketime = [
+        crate::support::FAKETIME,
+        "-m",
+        "--exclude-monotonic",
+        "-f",
+        "+0",
+        "env",
+        "-u",
+        "FAKETIME",
+    ];
     Relay::configure(&api.url, toml)
         .wrapper(&faketime)
         .env("FAKETIME_TIMESTAMP_FILE", "offset")

@@ -21,7 +21,7 @@ impl FakeClock {
     pub fn env(&self) -> [(&'static str, String); 5] {
         // The `faketime` command knows where its library is.
         let ask = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
-        let library = super::run(super::command("faketime").args(ask)).success().stdout;
+        let library = super::run(super::command(super::FAKETIME).args(ask)).success().stdout;
         [
             ("LD_PRELOAD", library.trim().into()),
             ("FAKETIME_TIMESTAMP_FILE", self.0.path().join("offset").display().to_string()),

@@ -80,6 +80,9 @@ pub fn repository(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// Use this in place of `faketime` itself.
+pub const FAKETIME: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/faketime");
+
 /// An HTTP client that uses no proxy and follows no redirect.
 pub fn http() -> reqwest::blocking::Client {
     reqwest::blocking::Client::builder()
