@@ -159,3 +159,8 @@ impl Refusal {
         Self { recipient_only, status: status.into(), reason }
     }
 }
+
+/// A Message-ID as it is compared: people copy one with its brackets or without.
+pub fn bare_message_id(id: &str) -> &str {
+    id.trim().trim_matches(['<', '>'])
+}

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, State};
 use crate::history::Search;
+use crate::mail::bare_message_id;
 use crate::queue::{Clue, QueueId};
 use crate::rules::{Network, pattern};
 
@@ -113,7 +114,7 @@ impl Filter {
     pub(super) fn search(&self) -> Search {
         match (self.id, &self.known_as, self.whole_address()) {
             (Some(id), ..) => Search::QueueId(id),
-            (_, Some(name), _) => Search::Name(name.trim().trim_matches(['<', '>']).into()),
+            (_, Some(name), _) => Search::Name(bare_message_id(name).into()),
             (.., Some(address)) => Search::Address(address.0.clone()),
             _ => Search::All,
         }
@@ -121,13 +122,16 @@ impl Filter {
 
     /// The other conditions.
     pub(super) fn matches(&self, entry: &Entry) -> bool {
-        let bare = |id: &'_ str| id.trim().trim_matches(['<', '>']).to_owned();
         let sent_by = |from: &Pattern| {
             (from.0 == NULL_SENDER && entry.mail_from.as_deref() == Some(""))
                 || entry.mail_from.iter().chain([&entry.from]).any(|address| from.matches(address))
         };
         let known_as = |name: &String| {
-            entry.message_id.iter().chain(&entry.bird_id).any(|id| bare(id) == bare(name))
+            entry
+                .message_id
+                .iter()
+                .chain(&entry.bird_id)
+                .any(|id| bare_message_id(id) == bare_message_id(name))
         };
         // A limit may match all mail, and `delete --rule` must spare what was within it.
         let ruled_by = |rule: &String| match entry.limits.contains(rule) {

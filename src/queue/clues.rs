@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::id::RequestId;
 use super::request::Request;
-use crate::mail::address;
+use crate::mail::{address, bare_message_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clue(u32);
@@ -25,7 +25,7 @@ impl Clue {
     }
 
     pub fn of_message_id(id: &str) -> Self {
-        Self(crc32fast::hash(id.trim().trim_matches(['<', '>']).as_bytes()))
+        Self(crc32fast::hash(bare_message_id(id).as_bytes()))
     }
 }
 
