@@ -62,6 +62,7 @@ impl Engine {
                 self.command(&[], save_clock_and_limits)?;
                 self.clean_log().await?;
                 self.catch_up(false).await?;
+                self.or_halt(self.reader.0.store().shrink_index())?;
                 tokio::time::sleep(interval).await;
             }
         };

@@ -15,7 +15,7 @@ use crate::queue::{
     IdempotencyKey, Manifest, Outline, Principal, Queue, QueueId, Reader, Receipt, ReceiptKey,
     Recovered, Request, Row, State, Summary,
 };
-use crate::spool::{Checkpoint, Disk, Result, Spool, Store, frame};
+use crate::spool::{Checkpoint, Disk, Result, Segments, Spool, frame};
 use crate::upstream::bird;
 
 /// A commit is made after about this many bytes.
@@ -37,7 +37,7 @@ enum Found {
 }
 
 struct Writer<'a> {
-    old: &'a dyn Store,
+    old: &'a Segments,
     queue: Queue,
     reader: Reader,
     now: Stamp,
@@ -47,12 +47,11 @@ struct Writer<'a> {
     recovered: Recovered,
 }
 
-/// `work` is an empty folder inside the `old` spool's.
-pub fn spool(old: &Disk, work: &Path, source: Source, wall: u64) -> Result<Recovered> {
-    let new = Disk::at(work)?;
+/// `work` is an empty folder inside the old spool's `path`.
+pub fn spool(path: &Path, work: &Path, source: Source, wall: u64) -> Result<Recovered> {
+    let (old, new) = (&Segments::open(path)?, Disk::at(work)?);
     // Numbers go on from the old ones, so that no file in damaged/ is ever overwritten.
-    Checkpoint { commit: 0, segment: old.segments()?.into_keys().max().unwrap_or(0) }
-        .write(&new)?;
+    Checkpoint { commit: 0, segment: old.lengths()?.into_keys().max().unwrap_or(0) }.write(&new)?;
     let (spool, log) = Spool::open(Arc::new(new))?;
     let reader = Reader(Arc::new(spool));
     // It makes no id and no key, so its seed does not matter.
@@ -61,7 +60,7 @@ pub fn spool(old: &Disk, work: &Path, source: Source, wall: u64) -> Result<Recov
         (Stamp { running: Moment::default(), wall }, Default::default());
     let mut writer = Writer { old, queue, reader, now, staged, damaged, recovered };
     match source {
-        Source::Index => writer.copy_index(&Index::open(old, work.parent().unwrap_or(work))?)?,
+        Source::Index => writer.copy_index(&Index::open(old, path)?)?,
         Source::Segments => writer.copy_segments()?,
     }
     writer.commit()?;
@@ -137,7 +136,7 @@ impl Writer<'_> {
     fn copy_segments(&mut self) -> Result<()> {
         let mut seen = HashSet::<Id>::new();
         // Newest first: a crash during a rewrite left an older copy behind.
-        for (segment, len) in self.old.segments()?.into_iter().rev() {
+        for (segment, len) in self.old.lengths()?.into_iter().rev() {
             let (mut notes, damaged) = notes_of(segment, &self.old.read(segment, 0, len)?);
             notes.retain(|note| !seen.contains(&note.record.id));
             seen.extend(notes.iter().map(|note| note.record.id));

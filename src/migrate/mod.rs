@@ -11,13 +11,12 @@ mod format1;
 mod source;
 
 use std::fs;
-use std::io;
 use std::path::Path;
 
 use tracing::info;
 
 use crate::queue::Recovered;
-use crate::spool::{Directory, Disk, Error, FORMAT, INDEX, Result, SEGMENTS, sync};
+use crate::spool::{Directory, Error, FORMAT, INDEX, Result, SEGMENTS, remove_directory, sync};
 pub use source::Source;
 
 const WORK: &str = "format-2";
@@ -33,7 +32,7 @@ pub fn run(directory: &mut Directory, source: Source, wall: u64) -> Result<Recov
             Err(error) if directory.format == FORMAT => return Err(error),
             Err(error) => {
                 // The old release may need the room.
-                let _ = remove(&work);
+                let _ = remove_directory(&work);
                 return Err(explain(error));
             }
         }
@@ -41,12 +40,12 @@ pub fn run(directory: &mut Directory, source: Source, wall: u64) -> Result<Recov
     if work.try_exists()? {
         for folder in [INDEX, SEGMENTS] {
             if work.join(folder).try_exists()? {
-                remove(&path.join(folder))?;
+                remove_directory(&path.join(folder))?;
                 fs::rename(work.join(folder), path.join(folder))?;
             }
         }
         sync(&path)?;
-        remove(&work)?;
+        remove_directory(&work)?;
         sync(&path)?;
     }
     Ok(found)
@@ -58,14 +57,10 @@ fn write_and_label(
     source: Source,
     wall: u64,
 ) -> Result<Recovered> {
-    remove(work)?;
-    let found = convert::spool(&Disk::at(&directory.path)?, work, source, wall)?;
+    remove_directory(work)?;
+    let found = convert::spool(&directory.path, work, source, wall)?;
     directory.label_as_current()?;
     Ok(found)
-}
-
-fn remove(folder: &Path) -> io::Result<()> {
-    if folder.try_exists()? { fs::remove_dir_all(folder) } else { Ok(()) }
 }
 
 fn explain(error: Error) -> Error {

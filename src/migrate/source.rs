@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::format1::{self, Id, Manifest, Meta, Note, Place, Record};
 use crate::clock::Stamp;
 use crate::spool::frame::{self, HEADER_LEN, MAGIC};
-use crate::spool::{Changes, Error, INDEX, Result, Store, overlay};
+use crate::spool::{Changes, Error, INDEX, Result, Segments, Tree, overlay};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
@@ -24,15 +25,21 @@ fn lost(why: impl ToString) -> Error {
 
 /// sled, and the journal that held its latest changes.
 pub struct Index<'a> {
-    store: &'a dyn Store,
+    segments: &'a Segments,
+    tree: Tree,
     journal: Changes,
 }
 
 impl<'a> Index<'a> {
-    pub fn open(store: &'a dyn Store, spool: &Path) -> Result<Self> {
+    pub fn open(segments: &'a Segments, spool: &Path) -> Result<Self> {
+        let tree = Tree::open(&spool.join(INDEX))?;
         // Counts passes through the journal, so that what earlier ones left there is not replayed.
-        let lap = store.get(format1::LAP)?.map(|lap| postcard::from_bytes::<u64>(&lap));
-        let lap = lap.transpose().map_err(lost)?.unwrap_or(0);
+        let lap = tree.first_from(format1::LAP)?.filter(|(key, _)| key == format1::LAP);
+        let lap = lap
+            .map(|(_, lap)| postcard::from_bytes::<u64>(&lap))
+            .transpose()
+            .map_err(lost)?
+            .unwrap_or(0);
         let path = spool.join(INDEX).join("journal");
         let bytes = if path.exists() { std::fs::read(path)? } else { Vec::new() };
         if lap > 0 && bytes.len() < format1::JOURNAL_LEN {
@@ -53,14 +60,14 @@ impl<'a> Index<'a> {
             }
             end = at + HEADER_LEN + frame.len();
         }
-        Ok(Self { store, journal })
+        Ok(Self { segments, tree, journal })
     }
 
     pub fn meta(&self) -> Result<Meta> {
         let mut rows = self.rows(format1::META[0]);
         match rows.next() {
             Some(row) => Ok(row?.1),
-            None if self.store.segments()?.is_empty() => Ok(Meta::default()),
+            None if self.segments.lengths()?.is_empty() => Ok(Meta::default()),
             None => Err(lost("there are segments, but sled is empty")),
         }
     }
@@ -72,7 +79,10 @@ impl<'a> Index<'a> {
     ) -> impl Iterator<Item = Result<(Vec<u8>, T)>> {
         let newer = self.journal.range(vec![kind]..vec![kind + 1]);
         let newer = newer.map(|(key, value)| (key.clone(), value.clone())).collect();
-        overlay(newer, self.store.scan(&[kind], &[kind + 1])).map(|pair| {
+        let is_of_kind = move |pair: &io::Result<(Vec<u8>, _)>| {
+            pair.as_ref().map_or(true, |(key, _)| key.starts_with(&[kind]))
+        };
+        overlay(newer, Box::new(self.tree.pairs_from(&[kind]).take_while(is_of_kind))).map(|pair| {
             let (key, value) = pair?;
             Ok((key[1..].to_vec(), postcard::from_bytes(&value).map_err(lost)?))
         })
@@ -82,9 +92,9 @@ impl<'a> Index<'a> {
     /// clients were told nothing. But the index may have lost a commit that it had confirmed.
     pub fn tail(&self, meta: &Meta) -> Result<BTreeMap<Id, Vec<Record>>> {
         let mut tail = BTreeMap::new();
-        for (&number, &len) in self.store.segments()?.range(meta.segment..) {
+        for (&number, &len) in self.segments.lengths()?.range(meta.segment..) {
             let from = if number == meta.segment { meta.tail.min(len) } else { 0 };
-            let notes = format1::latest_notes(&self.store.read(number, from, len - from)?);
+            let notes = format1::latest_notes(&self.segments.read(number, from, len - from)?);
             tail.extend(unfinished(notes.into_values()));
         }
         Ok(tail)

@@ -11,7 +11,7 @@ use super::outline::Outline;
 use super::rows::encode;
 use crate::mail::Recipient;
 
-/// With the recipient that passes this, a row is still under the index's 4 KB.
+/// With the recipient that passes this, a row is still under 4 KB, well within the index's limit.
 const FULL_ROW: usize = 2600;
 const TEXT_BYTES: usize = 256;
 

@@ -149,3 +149,8 @@ pub fn make_directory(path: &Path) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// With all that it holds, if it is there.
+pub fn remove_directory(path: &Path) -> io::Result<()> {
+    if path.try_exists()? { fs::remove_dir_all(path) } else { Ok(()) }
+}

@@ -17,7 +17,7 @@ const CHECKPOINT: &[u8] = b"checkpoint";
 /// A checkpoint is due once the commits since the last have changed this many keys.
 const CHECKPOINT_AFTER: usize = 2000;
 /// Keys in one write to the index. sled holds up its readers for the length of a write.
-const INDEX_WRITE: usize = 1000;
+const INDEX_WRITE: usize = 4000;
 
 /// The last commit that the index holds, and the segment that it went to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,8 +15,10 @@ pub trait Store: Send + Sync {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>>;
     /// From `from`, up to but not including `to`.
     fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_>;
-    /// All or none. A value must stay under 4 KB.
+    /// All or none. A value must stay under 6 KB.
     fn write_index(&self, changes: &Changes) -> io::Result<()>;
+    /// Gives back the disk that the map no longer needs, if that is worth the work.
+    fn shrink_index(&self) -> io::Result<()>;
 
     /// Each segment's number and length.
     fn segments(&self) -> io::Result<BTreeMap<u64, u64>>;

@@ -17,6 +17,7 @@ mod outages;
 mod recover;
 mod room;
 mod rounds;
+mod shrinking;
 mod syncs;
 mod trace;
 mod traffic;

@@ -135,6 +135,9 @@ impl Site {
         let batch = fastrand::bool();
         self.configure(batch);
         self.add_faults();
+        if fastrand::u8(..5) == 0 && self.spool.join("segments").exists() {
+            crate::shrinking::make_a_copy_due(&self.spool);
+        }
         // Batches are used only when single sends are scarce.
         let (quota, batch_quota) = match moment {
             Moment::Filling | Moment::Compaction => (0, 0),

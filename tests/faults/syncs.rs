@@ -230,6 +230,26 @@ fn a_migration_syncs_the_new_spool_then_its_label_and_only_then_removes_the_old(
     trace.sync(&trace.spool, labelled.ended, removal.began);
 }
 
+#[test]
+fn a_copy_of_the_index_is_durable_before_it_is_used() {
+    let api = closed_api();
+    let mut relay = Relay::start(&api, QUEUEING);
+    submit(&relay, "kept", 3, 100);
+    assert!(relay.terminate().success());
+    crate::shrinking::make_a_copy_due(&relay.spool());
+    start_traced(&mut relay);
+    crate::shrinking::wait_for_the_copy(&relay.spool());
+    let trace = Trace::end(&mut relay);
+    let exchange = trace.between(trace.ready(), usize::MAX, "exchange", |c| c.name == "renameat2");
+    let (copy, ready) = (trace.spool.join("sled-copy"), trace.ready());
+    let written = trace.writes_to(copy.join("db")).rfind(|call| call.ended < exchange.began);
+    trace.sync(&copy.join("db"), written.unwrap().ended, exchange.began);
+    trace.sync(&copy.join("conf"), ready, exchange.began);
+    trace.sync(&copy, ready, exchange.began);
+    let next = trace.writes_to(trace.db()).find(|call| call.began > exchange.ended).unwrap();
+    trace.sync(&trace.spool, exchange.ended, next.began);
+}
+
 /// What a killed relay wrote may be in the page cache alone, and the next one builds on it.
 #[test]
 fn a_start_syncs_what_a_crash_left_before_it_builds_on_it() {

@@ -87,6 +87,10 @@ impl Store for Disk {
         })
     }
 
+    fn shrink_index(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn append(&self, number: u64, offset: u64, pieces: &[Bytes]) -> io::Result<()> {
         self.write(|contents, cut| {
             let (segment, mut bytes) =
