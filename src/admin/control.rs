@@ -188,6 +188,9 @@ impl ControlService {
             ControlRequest::List(filter, cursor) => json(queue::list(engine, &filter, cursor)?),
             ControlRequest::History(filter, cursor) => json(queue::history(self, &filter, cursor)?),
             ControlRequest::Change(action, filter, cursor) => {
+                if cursor.is_some() {
+                    self.history.let_it_keep_up(self.started.is_some());
+                }
                 json(queue::change(engine, action, &filter, cursor)?)
             }
             ControlRequest::Export(id, part) => json(queue::export(engine, id, part)?),

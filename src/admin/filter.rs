@@ -120,6 +120,12 @@ impl Filter {
         }
     }
 
+    /// Whether it has conditions for [`Self::matches`].
+    pub(super) fn needs_envelope(&self) -> bool {
+        let Self { state, older_than, newer_than, id, .. } = self.clone();
+        *self != Self { state, older_than, newer_than, id, ..Self::default() }
+    }
+
     /// The other conditions.
     pub(super) fn matches(&self, entry: &Entry) -> bool {
         let sent_by = |from: &Pattern| {

@@ -188,9 +188,12 @@ pub(super) fn change(
     let (page, wall) = requests(engine, filter, cursor)?;
     page.with(|mut requests| {
         requests.retain(|request| action.suits(request));
-        let matching =
-            with_entries(engine, requests)?.into_iter().filter(|(_, it)| filter.matches(it));
-        let judged = matching.map(|(request, _)| judge(engine, action, request));
+        if filter.needs_envelope() {
+            let entries = with_entries(engine, requests)?.into_iter();
+            requests =
+                entries.filter_map(|(it, entry)| filter.matches(&entry).then_some(it)).collect();
+        }
+        let judged = requests.into_iter().map(|request| judge(engine, action, request));
         let chosen: Vec<Chosen> = judged.collect::<Result<_, _>>()?;
         let still_wanted =
             |request: &Request| filter.admits(request.message, State::of(request), wall);

@@ -32,11 +32,13 @@ pub struct Batch<'a> {
     records: Vec<Record>,
     /// Just after the latest ending in it.
     pub endings_before: Option<Moment>,
+    pub has_stored: bool,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(database: &'a Database) -> Self {
-        Self { database, places: HashMap::new(), records: Vec::new(), endings_before: None }
+        let (places, records, endings_before, has_stored) = Default::default();
+        Self { database, places, records, endings_before, has_stored }
     }
 
     /// Changes the row of each recipient, and first makes those that are missing.
@@ -65,12 +67,10 @@ impl<'a> Batch<'a> {
         self.endings_before = self.endings_before.max(Some(after));
     }
 
-    /// Gives whether there was anything to write.
-    pub fn store(&mut self) -> Result<bool> {
+    pub fn store(&mut self) -> Result {
         self.places.clear();
-        let has_rows = !self.records.is_empty();
-        self.records.drain(..).try_for_each(|record| self.database.store(&record))?;
-        Ok(has_rows)
+        self.has_stored |= !self.records.is_empty();
+        self.records.drain(..).try_for_each(|record| self.database.store(&record))
     }
 }
 

@@ -176,6 +176,36 @@ impl Database {
     }
 
     pub fn store(&self, record: &Record) -> Result {
+        if record.row.is_some() { self.update(record) } else { self.insert(record) }
+    }
+
+    /// Sets only what a step can change, since each index of a column that is set costs a write.
+    fn update(&self, record: &Record) -> Result {
+        let sql = "UPDATE recipients SET part = ?, status = ?, changed = ?, ended = ?, sender = ?,
+                       original_sender = ?, upstream_id = ?, attempts = ?, reason = ?, code = ?,
+                       followed_since = ?, listed_as = ?, bounce_due = ?, steps = ?
+                   WHERE row = ?";
+        let values: [&dyn ToSql; 15] = [
+            &record.part,
+            &record.status.name(),
+            &record.changed(),
+            &record.ended,
+            &record.summary.from,
+            &record.summary.original_from,
+            &record.upstream_id,
+            &record.attempts,
+            &record.reason,
+            &record.code,
+            &record.followed_since,
+            &record.listed_as,
+            &record.bounce_due,
+            &json(&record.steps),
+            &record.row,
+        ];
+        self.execute(sql, &values[..]).map(drop)
+    }
+
+    fn insert(&self, record: &Record) -> Result {
         let Record { summary, recipient, upstream, .. } = record;
         let rest = Rest {
             field: recipient.field,
@@ -220,7 +250,7 @@ impl Database {
             &json(&record.steps),
             &rmp_serde::to_vec(&rest).expect("memory takes any value"),
         ];
-        let sql = "REPLACE INTO recipients VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+        let sql = "INSERT INTO recipients VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
         self.execute(sql, &values[..]).map(drop)
     }
 

@@ -8,6 +8,7 @@ mod catch_up;
 mod database;
 mod file;
 mod outcomes;
+mod pending;
 mod present;
 mod record;
 mod recorder;

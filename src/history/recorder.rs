@@ -10,13 +10,14 @@ use tracing::{info, warn};
 use super::catch_up::{self, Batch, Mark};
 use super::database::{Database, Error, Result};
 use super::file::{File, Loss};
+use super::pending::{BATCH, Pending};
 use super::record::{Step, StepKind};
 use super::trim::Trimmer;
 use crate::engine::{Engine, Halted};
 use crate::queue::{Affected, Deferral, Event, NotKept, Outline, QueueId, RequestId};
 
-/// Events that wait to be written. Beyond this they are dropped, and the spool is read instead.
-const MAX_PENDING: usize = 20_000;
+/// How long a command waits for the history to take its events, before it goes on regardless.
+const PATIENCE: Duration = Duration::from_secs(1);
 /// The write-ahead log is synced and emptied when nothing has been written for this long,
 const QUIET: Duration = Duration::from_secs(2);
 /// or else this often, which is well within the time for which the spool remembers an ending.
@@ -32,16 +33,10 @@ pub struct Health {
     pub oldest: Option<u64>,
 }
 
-#[derive(Default)]
-struct Pending {
-    events: Vec<Event>,
-    has_overflowed: bool,
-}
-
 /// Every method but [`Self::health`] blocks on the disk.
 pub struct History {
     pub(super) engine: Arc<Engine>,
-    pending: Arc<Mutex<Pending>>,
+    pending: Arc<Pending>,
     writer: Mutex<Writer>,
     health: Mutex<Health>,
 }
@@ -60,11 +55,11 @@ struct Writer {
 impl History {
     /// Listens to the engine from now on. The file is not touched until it is needed.
     pub fn new(engine: Arc<Engine>, spool: &Path) -> Result<Arc<Self>, Halted> {
-        let pending = Arc::<Mutex<Pending>>::default();
+        let pending = Arc::<Pending>::default();
         let collected = pending.clone();
         engine.subscribe(move |event| {
             if is_recorded(event) {
-                collected.lock().add([event.clone()]);
+                collected.add(event.clone());
             }
         });
         let file = File::new(spool, engine.progress()?.has_history);
@@ -106,6 +101,21 @@ impl History {
         result.is_ok_and(|has_more| has_more || is_behind)
     }
 
+    /// Returns when there is enough for [`Self::tend`] to write. This does not block.
+    pub async fn has_a_batch(&self) {
+        self.pending.batch_is_full.notified().await
+    }
+
+    /// For a command that can change mail faster than the history can follow. What the history then
+    /// missed, the spool would remember only up to a limit.
+    pub fn let_it_keep_up(&self, is_tended: bool) {
+        if !is_tended {
+            let _ = self.record();
+        } else if self.health.lock().fault.is_none() {
+            self.pending.wait_until_few(PATIENCE);
+        }
+    }
+
     /// Finds out how the file is, and records nothing. If it is busy, the last finding stands.
     pub fn examine(&self) {
         let Some(mut writer) = self.writer.try_lock_for(Duration::from_millis(100)) else { return };
@@ -115,7 +125,7 @@ impl History {
 
     /// Before a stop. What cannot be written now is read from the spool at the next start.
     pub fn close(&self) {
-        if !self.pending.lock().events.is_empty() {
+        if !self.pending.is_empty() {
             let _ = self.record();
         }
         self.writer.lock().file.close();
@@ -125,7 +135,7 @@ impl History {
         let engine = &self.engine;
         writer.file.with(|_| Ok(()))?;
         let progress = engine.progress()?;
-        let Pending { events, has_overflowed } = std::mem::take(&mut *self.pending.lock());
+        let (events, has_overflowed) = self.pending.take();
         writer.caught_up_at.take_if(|_| has_overflowed);
         let (openings, mut queue_from) = (writer.file.openings, writer.queue_from);
         let is_behind = writer.caught_up_at != Some(openings);
@@ -146,8 +156,12 @@ impl History {
                 if let Some(from) = queue_from {
                     queue_from = catch_up::queue(engine, from, &mut batch)?;
                 }
-                events.iter().try_for_each(|event| apply(event, &mut batch))?;
-                let has_rows = batch.store()? || batch.endings_before.is_some();
+                for step in events.chunks(BATCH) {
+                    step.iter().try_for_each(|event| apply(event, &mut batch))?;
+                    batch.store()?;
+                }
+                batch.store()?;
+                let has_rows = batch.has_stored || batch.endings_before.is_some();
                 // Not simply the present: after a crash the running clock goes back to its last commit.
                 let endings_before =
                     batch.endings_before.unwrap_or(old.endings_before).min(progress.now.running);
@@ -159,7 +173,7 @@ impl History {
                 Ok(has_rows)
             })
         });
-        let has_rows = written.inspect_err(|_| self.pending.lock().put_back(events))?;
+        let has_rows = written.inspect_err(|_| self.pending.put_back(events))?;
         (writer.caught_up_at, writer.queue_from) = (Some(openings), queue_from);
         engine.note_recorded(progress.now.running);
         if has_rows {
@@ -218,21 +232,6 @@ impl Writer {
             latest.elapsed() >= QUIET || first.elapsed() >= LONGEST_UNSYNCED
         };
         self.unsynced.take_if(is_due).map_or(Ok(()), |_| self.file.with(Database::checkpoint))
-    }
-}
-
-impl Pending {
-    fn add(&mut self, events: impl IntoIterator<Item = Event>) {
-        self.events.extend(events);
-        if self.events.len() > MAX_PENDING {
-            *self = Self { events: Vec::new(), has_overflowed: true };
-        }
-    }
-
-    /// `earlier` events could not be written.
-    fn put_back(&mut self, earlier: Vec<Event>) {
-        let later = std::mem::replace(&mut self.events, earlier);
-        self.add(later);
     }
 }
 

@@ -270,7 +270,9 @@ async fn tend_history(engine: Arc<Engine>, history: Arc<History>) {
     loop {
         let has_more = history.tend() | report::bounce_after_send(&engine, &history);
         // Even then it pauses, so that searches get their turn.
-        tokio::time::sleep(if has_more { Duration::from_millis(1) } else { HISTORY_INTERVAL })
-            .await;
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        if !has_more {
+            let _ = tokio::time::timeout(HISTORY_INTERVAL, history.has_a_batch()).await;
+        }
     }
 }

@@ -177,6 +177,25 @@ fn the_oldest_mail_makes_room_within_the_size_limit() {
     assert_eq!(traced(&relay, &["to7.99@example.net"]).len(), 1);
 }
 
+/// More endings than may wait for the history, with no relay running to write them.
+#[test]
+fn a_large_deletion_does_not_outrun_it() {
+    let api = prompt_sandbox();
+    let mut relay = Relay::start(&api, "");
+    say(&relay, &["queue", "pause"]);
+    let blind = Vec::from_iter((0..1000).map(|n| format!("blind{n}@example.net")));
+    let mail = Mail::new("many").envelope_to(&Vec::from_iter(blind.iter().map(String::as_str)));
+    for _ in 0..22 {
+        submit(&relay, mail.clone());
+        assert_eq!(traced(&relay, &["--limit", "1", "blind7@example.net"]).len(), 1);
+    }
+    assert!(relay.terminate().success());
+    assert!(say(&relay, &["queue", "delete", "--all"]).contains("22,000 requests deleted"));
+    let history = rusqlite::Connection::open(file(&relay)).unwrap();
+    let sql = "SELECT count(*) FROM recipients WHERE status = 'deleted'";
+    assert_eq!(history.query_row(sql, [], |row| row.get(0)), Ok(22_000));
+}
+
 #[test]
 fn spool_history_still_limits_the_finished_requests() {
     let api = prompt_sandbox();
