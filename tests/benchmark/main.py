@@ -16,6 +16,8 @@ from load import pipelined, smtp_source
 from servers import HUGE_QUOTA, Postfix, Relay, kib, wait_until
 
 WARM_UP = 200
+# Seconds. The spool remembers how each request ended for two minutes.
+ENDINGS_LAST = 135
 
 
 def row(*cells):
@@ -94,6 +96,7 @@ def one_backlog(count, mode, sender):
             for span in itertools.pairwise(edges)
         ]
         commands = {
+            "`queue list`, seconds": ["list"],
             "`queue list --to`, seconds": ["list", "--to", "nobody@example.org"],
             "`queue show MESSAGE-ID`, seconds": ["show", f"{count // 2}@client.test"],
         }
@@ -109,11 +112,7 @@ def one_backlog(count, mode, sender):
         start = time.monotonic()
         relay.wait_for(count + 1)
         drained = count / (time.monotonic() - start)
-        time.sleep(10)
-        try:
-            wait_until("the disk space", lambda: relay.disk_mib() < full / 20, limit=50)
-        except TimeoutError:
-            pass
+        time.sleep(ENDINGS_LAST)
         return {
             "Accepted a second, first tenth": f"{rates[0]:,.0f}",
             "Accepted a second, last tenth": f"{rates[2]:,.0f}",
@@ -140,6 +139,15 @@ def backlog(options):
     heading(f"{options.messages:,} messages of 4 KB", *(title for title, *_ in kinds))
     for name in columns[0]:
         row(name, *(column[name] for column in columns))
+
+
+def deletion(options):
+    with Relay(quota=0) as relay:
+        pipelined(relay.port, range(options.messages), lambda _: "app@example.com")
+        seconds = relay.time("queue", "delete", "--all")
+        assert relay.status()["spool"]["messages"] == 0
+        heading("Messages", "`queue delete --all`, seconds", "Peak RSS, MiB")
+        row(f"{options.messages:,}", f"{seconds:.1f}", f"{relay.mib('VmHWM'):.0f}")
 
 
 def idle(_options):
@@ -186,6 +194,7 @@ def main():
         "postfix": postfix,
         "idle": idle,
         "backlog": backlog,
+        "deletion": deletion,
         "stalls": longest_replies,
         "history": history,
         "soak": long_load,
