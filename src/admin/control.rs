@@ -188,8 +188,8 @@ impl ControlService {
             ControlRequest::List(filter, cursor) => json(queue::list(engine, &filter, cursor)?),
             ControlRequest::History(filter, cursor) => json(queue::history(self, &filter, cursor)?),
             ControlRequest::Change(action, filter, cursor) => {
-                if cursor.is_some() {
-                    self.history.let_it_keep_up(self.started.is_some());
+                if cursor.is_some() && self.started.is_some() {
+                    self.history.let_it_keep_up();
                 }
                 json(queue::change(engine, action, &filter, cursor)?)
             }

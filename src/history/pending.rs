@@ -44,7 +44,8 @@ impl Pending {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.events.lock().list.is_empty()
+        let events = self.events.lock();
+        events.list.is_empty() && !events.has_overflowed
     }
 
     /// Also gives whether some were dropped.
@@ -64,5 +65,30 @@ impl Pending {
     pub fn wait_until_few(&self, patience: Duration) {
         let are_many = |events: &mut Events| events.list.len() > 2 * BATCH;
         self.taken.wait_while_for(&mut self.events.lock(), are_many, patience);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_waits_between_its_pages_never_makes_it_overflow() {
+        let (pending, all) = (Pending::default(), 3 * MOST);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in 0..all / BATCH {
+                    pending.wait_until_few(Duration::from_secs(5));
+                    (0..BATCH).for_each(|_| pending.add(Event::Answered("accepted")));
+                }
+            });
+            let mut taken = 0;
+            while taken < all {
+                std::thread::sleep(Duration::from_millis(20));
+                let (events, has_overflowed) = pending.take();
+                assert!(!has_overflowed && events.len() <= 3 * BATCH);
+                taken += events.len();
+            }
+        });
     }
 }

@@ -33,7 +33,7 @@ pub struct Health {
     pub oldest: Option<u64>,
 }
 
-/// Every method but [`Self::health`] blocks on the disk.
+/// Every method but [`Self::health`] and [`Self::has_a_batch`] blocks.
 pub struct History {
     pub(super) engine: Arc<Engine>,
     pending: Arc<Pending>,
@@ -101,17 +101,15 @@ impl History {
         result.is_ok_and(|has_more| has_more || is_behind)
     }
 
-    /// Returns when there is enough for [`Self::tend`] to write. This does not block.
+    /// Returns when there is enough for [`Self::tend`] to write.
     pub async fn has_a_batch(&self) {
         self.pending.batch_is_full.notified().await
     }
 
     /// For a command that can change mail faster than the history can follow. What the history then
-    /// missed, the spool would remember only up to a limit.
-    pub fn let_it_keep_up(&self, is_tended: bool) {
-        if !is_tended {
-            let _ = self.record();
-        } else if self.health.lock().fault.is_none() {
+    /// missed, a running relay's spool would remember only up to a limit.
+    pub fn let_it_keep_up(&self) {
+        if self.health.lock().fault.is_none() {
             self.pending.wait_until_few(PATIENCE);
         }
     }

@@ -177,9 +177,9 @@ fn the_oldest_mail_makes_room_within_the_size_limit() {
     assert_eq!(traced(&relay, &["to7.99@example.net"]).len(), 1);
 }
 
-/// More endings than may wait for the history, with no relay running to write them.
+/// More endings than may wait for the history, so that it has to read them from the spool.
 #[test]
-fn a_large_deletion_does_not_outrun_it() {
+fn a_large_deletion_from_a_stopped_relay_is_recorded_whole() {
     let api = prompt_sandbox();
     let mut relay = Relay::start(&api, "");
     say(&relay, &["queue", "pause"]);
