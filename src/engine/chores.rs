@@ -62,7 +62,8 @@ impl Engine {
                 self.command(&[], save_clock_and_limits)?;
                 self.clean_log().await?;
                 self.catch_up(false).await?;
-                self.or_halt(self.reader.0.store().shrink_index())?;
+                let spare = self.free_bytes().saturating_sub(config.spool.min_free.as_u64());
+                self.or_halt(self.reader.0.store().shrink_index(spare))?;
                 tokio::time::sleep(interval).await;
             }
         };

@@ -43,8 +43,8 @@ impl Store for Disk {
         self.index.write(changes)
     }
 
-    fn shrink_index(&self) -> io::Result<()> {
-        self.index.shrink(self.free_bytes()?)
+    fn shrink_index(&self, spare: u64) -> io::Result<()> {
+        self.index.shrink(spare)
     }
 
     fn segments(&self) -> io::Result<BTreeMap<u64, u64>> {

@@ -42,7 +42,8 @@ struct LastLook {
 
 impl Index {
     pub fn open(spool: &Path) -> io::Result<Self> {
-        remove_directory(&spool.join(COPY))?;
+        // If it cannot be removed, the next copy says so.
+        let _ = remove_directory(&spool.join(COPY));
         let packs = RwLock::new(Packs::open(&spool.join(INDEX))?);
         Ok(Self { spool: spool.into(), packs, writer: Mutex::default() })
     }
@@ -77,34 +78,39 @@ impl Index {
         self.packs.read().tree.sync(&repacked.changes)
     }
 
-    /// Puts a fresh copy in its place, if that is due and the disk has `free` bytes for it. Reads go
-    /// on meanwhile.
-    pub fn shrink(&self, free: u64) -> io::Result<()> {
+    /// Puts a fresh copy in its place, if that is due and the disk can `spare` the bytes. Reads go on
+    /// meanwhile.
+    pub fn shrink(&self, spare: u64) -> io::Result<()> {
         let mut last = self.writer.lock();
         let total = self.packs.read().total();
         let (before, most) = (self.packs.read().tree.file_bytes()?, SLACK + WASTE * total);
         // While rows are leaving, a copy would soon be due again.
         let is_falling = total < std::mem::replace(&mut last.total, total);
         let is_resting = last.failed.is_some_and(|at| at.elapsed() < REST);
-        if before <= most || free <= most || is_falling || is_resting {
+        if before <= most || spare <= most || is_falling || is_resting {
             return Ok(());
         }
         let (own, copy) = (self.spool.join(INDEX), self.spool.join(COPY));
         let exchange = |()| Ok(renameat_with(CWD, &copy, CWD, &own, RenameFlags::EXCHANGE)?);
-        if let Err(error) = self.copy_to(&copy, total).and_then(exchange) {
-            warn!(%error, "the index could not be made smaller; mail is not affected");
-            last.failed = Some(Instant::now());
-            return remove_directory(&copy);
+        let exchanged = self.copy_to(&copy, total).and_then(exchange);
+        if exchanged.is_ok() {
+            sync(&self.spool)?;
+            let fresh = Packs::open(&own)?;
+            debug!(before, after = fresh.tree.file_bytes()?, total, "the index was copied afresh");
+            let old = std::mem::replace(&mut *self.packs.write(), fresh);
+            drop(old);
         }
-        sync(&self.spool)?;
-        let fresh = Packs::open(&own)?;
-        debug!(before, after = fresh.tree.file_bytes()?, total, "the index was copied afresh");
-        let old = std::mem::replace(&mut *self.packs.write(), fresh);
-        drop(old);
-        remove_directory(&copy)
+        if let Err(error) = exchanged.and(remove_directory(&copy)) {
+            // The fault may lie with the index itself.
+            self.packs.read().check()?;
+            warn!(?copy, %error, "the index could not be made smaller; mail is not affected");
+            last.failed = Some(Instant::now());
+        }
+        Ok(())
     }
 
     fn copy_to(&self, path: &Path, total: u64) -> io::Result<()> {
+        remove_directory(path)?;
         let (mut copy, mut rows) = (Packs::open(path)?, self.scan(FIRST, &[u8::MAX]).peekable());
         while rows.peek().is_some() {
             let step = rows.by_ref().take(STEP).map(|row| row.map(|(key, it)| (key, Some(it))));

@@ -17,7 +17,7 @@ use super::tree::Tree;
 
 /// Bytes of keys and values in a pack, unless it has a single row.
 const FULL: usize = 2048;
-/// Packs that are kept at hand, since most reads are of the row after an earlier one.
+/// Packs that are kept at hand, since most reads are of a row beside an earlier one.
 const AT_HAND: usize = 8;
 /// Holds the size of all rows. It sorts before every row, whose key is at least [`FIRST`].
 const TOTAL: &[u8] = b"";
@@ -52,17 +52,19 @@ pub struct Repacked {
 }
 
 impl Packs {
-    /// Reads them all, since sled passes over some damage in silence. The segments of the rows that it
-    /// has lost would then seem dead, and be removed.
     pub fn open(path: &Path) -> io::Result<Self> {
         let tree = Tree::open(path)?;
-        let stored = tree.first_from(TOTAL)?.map_or(vec![0; 8], |(_, total)| total);
-        let sizes = tree.pairs_from(FIRST).map(|pair| Ok(size(&unpack(&pair?.1)?)));
-        let total = sizes.sum::<io::Result<u64>>()?;
-        if stored != total.to_be_bytes() {
-            return Err(rows_are_missing());
-        }
-        Ok(Self { tree, total, at_hand: Mutex::default() })
+        let stored = tree.first_from(TOTAL)?.and_then(|(_, total)| total.try_into().ok());
+        let total = stored.map_or(0, u64::from_be_bytes);
+        let packs = Self { tree, total, at_hand: Mutex::default() };
+        packs.check().map(|()| packs)
+    }
+
+    /// Reads them all, since sled passes over some damage in silence. The segments of the rows that it
+    /// has lost would then seem dead, and be removed.
+    pub fn check(&self) -> io::Result<()> {
+        let sizes = self.tree.pairs_from(FIRST).map(|pair| Ok(size(&unpack(&pair?.1)?)));
+        if sizes.sum::<io::Result<u64>>()? == self.total { Ok(()) } else { Err(rows_are_missing()) }
     }
 
     pub fn total(&self) -> u64 {
@@ -76,8 +78,8 @@ impl Packs {
             return Ok(Some(pack.clone()));
         }
         let Some((last, bytes)) = self.tree.first_from(key)? else { return Ok(None) };
-        let (pack, mut at_hand) =
-            (Arc::new(Pack { from: key.into(), last, bytes }), self.at_hand.lock());
+        let from = unpack(&bytes)?.first().map_or(key, |(first, _)| key.min(first)).into();
+        let (pack, mut at_hand) = (Arc::new(Pack { from, last, bytes }), self.at_hand.lock());
         at_hand.truncate(AT_HAND - 1);
         at_hand.push_front(pack.clone());
         Ok(Some(pack))

@@ -17,8 +17,9 @@ pub trait Store: Send + Sync {
     fn scan(&self, from: &[u8], to: &[u8]) -> Pairs<'_>;
     /// All or none. A value must stay under 6 KB.
     fn write_index(&self, changes: &Changes) -> io::Result<()>;
-    /// Gives back the disk that the map no longer needs, if that is worth the work.
-    fn shrink_index(&self) -> io::Result<()>;
+    /// Gives back the disk that the map no longer needs, if that is worth the work, and takes no more
+    /// than `spare` bytes meanwhile.
+    fn shrink_index(&self, spare: u64) -> io::Result<()>;
 
     /// Each segment's number and length.
     fn segments(&self) -> io::Result<BTreeMap<u64, u64>>;

@@ -72,7 +72,7 @@ fn the_file_keeps_to_the_size_of_its_rows_and_a_reader_misses_none_meanwhile() {
             }
             disk.write_index(&changes).unwrap();
             // The first look may find the rows still leaving.
-            (0..2).for_each(|_| disk.shrink_index().unwrap());
+            (0..2).for_each(|_| disk.shrink_index(u64::MAX).unwrap());
             let rows: usize = map.iter().map(|(key, value)| key.len() + value.len()).sum();
             sizes.push(file_bytes(folder.path()));
             assert!(sizes[round] <= SMALL + 3 * rows as u64, "round {round}: {sizes:?}");
@@ -126,8 +126,12 @@ fn a_copy_may_be_killed_at_any_step() {
 }
 
 #[test]
-fn a_copy_that_fails_leaves_nothing_behind_and_mail_goes_on() {
-    let failures = [("renameat2", "sled-copy", "EINVAL"), ("fdatasync", "sled-copy/db", "ENOSPC")];
+fn a_copy_that_fails_stops_no_mail() {
+    let failures = [
+        ("renameat2", "sled-copy", "EINVAL"),
+        ("fdatasync", "sled-copy/db", "ENOSPC"),
+        ("unlinkat", "sled-copy", "EBUSY"),
+    ];
     for (call, file, error) in failures {
         let api = Sandbox::start("");
         let (mut relay, mut subjects) = with_waiting_mail(&api, 3);
@@ -136,12 +140,24 @@ fn a_copy_that_fails_leaves_nothing_behind_and_mail_goes_on() {
         inject(&mut relay, call, &format!("error={error}"), &[path]);
         relay.restart();
         relay.wait_for_log(&["WARN the index could not be made smaller", "os error"]);
-        eventually("the copy to go", || !relay.spool().join("sled-copy").exists());
-        subjects.push("with the old index".into());
+        assert_eq!(relay.spool().join("sled-copy").exists(), call == "unlinkat");
+        subjects.push("sent afterwards".into());
         relay.send(&Mail::new(&subjects[3])).expect("250");
         assert_eq!(relay.settle(&api), subjects);
         assert_eq!(relay.log_lines(&["could not be made smaller"]).len(), 1);
+        assert!(starts(&mut relay));
     }
+}
+
+#[test]
+fn a_copy_waits_for_room() {
+    let folder = tempfile::tempdir().unwrap();
+    make_a_copy_due(folder.path());
+    let disk = open(folder.path());
+    disk.shrink_index(1 << 20).unwrap();
+    assert!(file_bytes(folder.path()) > SMALL);
+    disk.shrink_index(2 * SMALL).unwrap();
+    assert!(file_bytes(folder.path()) < SMALL);
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Store for Disk {
             for (key, value) in changes {
                 match value {
                     Some(value) => {
-                        assert!(value.len() <= 4096, "sled would not sync this value");
+                        assert!(value.len() <= 6000, "sled would not sync this value");
                         contents.values.insert(key.clone(), value.clone())
                     }
                     None => contents.values.remove(key),
@@ -87,7 +87,7 @@ impl Store for Disk {
         })
     }
 
-    fn shrink_index(&self) -> io::Result<()> {
+    fn shrink_index(&self, _spare: u64) -> io::Result<()> {
         Ok(())
     }
 
