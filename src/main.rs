@@ -8,7 +8,7 @@ fn main() -> std::process::ExitCode {
 /// Makes glibc give large buffers back to the system. By default, once it has freed one, it serves
 /// the next from its per-thread heaps, which it keeps. With large messages the process would then
 /// take four times the memory that is in use, and sled's buffers of 512 KiB would leave 25 MiB of
-/// holes. Each of those heaps also stays as large as it has ever been, so there are two for each
+/// holes. Each of those heaps also stays as large as it has ever been, so there is one for each
 /// core, and not eight.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
@@ -18,6 +18,6 @@ fn keep_the_heap_small() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_ARENA_MAX, 2 * cores as libc::c_int);
+        libc::mallopt(libc::M_ARENA_MAX, cores as libc::c_int);
     }
 }
