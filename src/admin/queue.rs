@@ -138,6 +138,7 @@ pub(super) fn list(
     cursor: Option<Cursor>,
 ) -> Result<Page<Vec<Entry>>, Halted> {
     requests(engine, filter, cursor)?.0.with(|requests| {
+        engine.reader.expect_manifests(&requests);
         let entries = with_entries(engine, requests)?.into_iter().map(|(_, entry)| entry);
         Ok(entries.filter(|entry| filter.matches(entry)).collect())
     })
@@ -188,6 +189,7 @@ pub(super) fn change(
     let (page, wall) = requests(engine, filter, cursor)?;
     page.with(|mut requests| {
         requests.retain(|request| action.suits(request));
+        engine.reader.expect_manifests(&requests);
         if filter.needs_envelope() {
             let entries = with_entries(engine, requests)?.into_iter();
             requests =

@@ -14,7 +14,12 @@ use super::receipt::{Receipt, ReceiptKey};
 use super::request::Request;
 use super::rows::{Meta, Row, decode};
 use crate::spool::frame::{self, HEADER_LEN, Kind};
-use crate::spool::{Result, Spool, Unreadable};
+use crate::spool::{Place, Result, Spool, Unreadable};
+
+/// One hint stays within a stretch of this size, since Linux may ignore the rest of a longer one.
+const STRETCH: u64 = 128 << 10;
+/// Between manifests that are further apart, the bodies are not worth reading.
+const CLOSE: u64 = 16 << 10;
 
 #[derive(Clone)]
 pub struct Reader(pub Arc<Spool>);
@@ -73,6 +78,22 @@ impl Reader {
         let pairs = self.0.scan(&just_after, &Row::Receipt(key, u64::MAX).key(), limit)?;
         let key = |stored: &[u8]| ReceiptKey(stored.last_chunk().copied().unwrap_or_default());
         pairs.iter().map(|(stored, value)| Ok((key(stored), decode(value)?))).collect()
+    }
+
+    /// Asks the disk for the manifests of these `requests`, with one hint for those that lie close
+    /// together. An old backlog has left the page cache, and a walk through it would otherwise wait
+    /// for the disk at every message.
+    pub fn expect_manifests(&self, requests: &[Request]) {
+        let stretch = |it: Place| (it.segment, it.offset / STRETCH);
+        let follows_closely = |one: &Request, next: &Request| {
+            let gap = next.place.offset.checked_sub(one.place.offset);
+            stretch(one.place) == stretch(next.place) && gap.is_some_and(|gap| gap <= CLOSE)
+        };
+        for run in requests.chunk_by(follows_closely) {
+            let (first, last) = (run[0].place, run[run.len() - 1].place);
+            let len = last.offset - first.offset + u64::from(last.manifest_len);
+            self.0.store().read_ahead(first.segment, first.offset, len);
+        }
     }
 
     pub fn manifest(&self, request: &Request) -> Result<Manifest, Unreadable> {

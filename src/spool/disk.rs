@@ -55,6 +55,10 @@ impl Store for Disk {
         self.segments.read(segment, offset, len)
     }
 
+    fn read_ahead(&self, segment: u64, offset: u64, len: u64) {
+        self.segments.read_ahead(segment, offset, len)
+    }
+
     fn append(&self, segment: u64, offset: u64, pieces: &[Bytes]) -> io::Result<()> {
         self.segments.append(segment, offset, pieces)
     }

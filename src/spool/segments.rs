@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use rustix::fs::{Advice, fadvise};
 
 use super::directory::{DAMAGED, SEGMENTS, make_directory, private, sync};
 
@@ -49,6 +51,15 @@ impl Segments {
         let mut bytes = vec![0; len as usize];
         File::open(self.segment(SEGMENTS, segment))?.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
+    }
+
+    pub fn read_ahead(&self, segment: u64, offset: u64, len: u64) {
+        // Any fault shows at the read itself.
+        if let Some(len) = NonZeroU64::new(len)
+            && let Ok(file) = File::open(self.segment(SEGMENTS, segment))
+        {
+            let _ = fadvise(file, offset, Some(len), Advice::WillNeed);
+        }
     }
 
     pub fn append(&self, segment: u64, offset: u64, pieces: &[Bytes]) -> io::Result<()> {

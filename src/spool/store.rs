@@ -24,6 +24,8 @@ pub trait Store: Send + Sync {
     /// Each segment's number and length.
     fn segments(&self) -> io::Result<BTreeMap<u64, u64>>;
     fn read(&self, segment: u64, offset: u64, len: u64) -> io::Result<Vec<u8>>;
+    /// A hint that these bytes will soon be read.
+    fn read_ahead(&self, _segment: u64, _offset: u64, _len: u64) {}
     /// `offset` is the segment's length before. At 0 the segment is created.
     fn append(&self, segment: u64, offset: u64, pieces: &[Bytes]) -> io::Result<()>;
     /// Keeps a copy of a damaged segment for the operator.
