@@ -13,7 +13,7 @@ import following
 import soak
 import stalls
 from load import pipelined, smtp_source
-from servers import HUGE_QUOTA, Postfix, Relay, kib, wait_until
+from servers import HUGE_QUOTA, Postfix, Relay, kib
 
 WARM_UP = 200
 # Seconds. The spool remembers how each request ended for two minutes.
