@@ -53,7 +53,7 @@ cat > "$etc/master.cf" <<EOF
 127.0.0.1:$port inet n - n - - smtpd
 pickup    unix n - n 60    1 pickup
 cleanup   unix n - n -     0 cleanup
-qmgr      unix n - n 300   1 qmgr
+qmgr      unix n - n 1     1 qmgr
 tlsmgr    unix - - n 1000? 1 tlsmgr
 rewrite   unix - - n -     - trivial-rewrite
 bounce    unix - - n -     0 bounce
@@ -86,6 +86,9 @@ touch -d '-1 min' "$etc"/*.cf
 postfix -c "$etc" start </dev/null >&2
 echo started
 while read -r; do
+  # A retry this soon can find its file still locked by the attempt before. Postfix then puts it in
+  # incoming, dated a minute ahead. Dated back, it goes when qmgr next wakes, which is each second.
+  find "$dir/queue/incoming" -type f -newermt '10 seconds' -exec touch -c {} + 2>/dev/null || true
   # A message that is moving between two queues can escape one pass, so there are two.
   { find "$dir"/queue/{incoming,active,deferred,active,incoming} -type f -printf '%f\n' || true; } \
     2>/dev/null | sort -u | wc -l
