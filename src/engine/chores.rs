@@ -87,8 +87,10 @@ impl Engine {
                 &self.or_halt(self.reader.requests(ids.clone(), STEP))?[..]
             {
                 ids.start = last.id().next();
-                let (old, young): (Vec<_>, _) = step.iter().partition(|it| is_old(it, config, now));
-                self.command(&Need::messages_of(old.iter().map(|it| it.id())), |state| {
+                let (old, young): (Vec<_>, _) =
+                    step.iter().cloned().partition(|it| is_old(it, config, now));
+                self.reader.expect_manifests(&old);
+                self.command(&Need::messages_of(old.iter().map(Request::id)), |state| {
                     young.iter().for_each(|request| state.queue.whereabouts.watch(request));
                     old.iter().for_each(|request| end_old(state, request.id(), config));
                 })?;

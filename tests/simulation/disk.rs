@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use bird_relay::spool::{Changes, Pairs, Store};
 use bytes::Bytes;
@@ -15,6 +16,17 @@ struct Contents {
     values: BTreeMap<Vec<u8>, Vec<u8>>,
     segments: BTreeMap<u64, Vec<u8>>,
     cut: Option<fastrand::Rng>,
+    /// Present while reads are being counted.
+    cache: Option<Cache>,
+}
+
+/// A page cache that holds only what was asked for ahead.
+#[derive(Default)]
+pub struct Cache {
+    /// Each hint's segment and bytes.
+    pub hints: Vec<(u64, Range<u64>)>,
+    /// Reads that lay within a hint.
+    pub hits: usize,
 }
 
 impl Disk {
@@ -25,6 +37,13 @@ impl Disk {
 
     pub fn lose_index(&self) {
         self.0.lock().values.clear();
+    }
+
+    /// What `work` asks for ahead, and how many of its reads that serves.
+    pub async fn with_empty_cache(&self, work: impl Future) -> Cache {
+        self.0.lock().cache = Some(Cache::default());
+        work.await;
+        self.0.lock().cache.take().unwrap()
     }
 
     /// `write` gets the dice if the power fails during it.
@@ -67,10 +86,22 @@ impl Store for Disk {
     }
 
     fn read(&self, segment: u64, offset: u64, len: u64) -> io::Result<Vec<u8>> {
-        let contents = self.0.lock();
+        let mut contents = self.0.lock();
+        if let Some(Cache { hints, hits }) = &mut contents.cache {
+            let covers = |(own, at): &(u64, Range<u64>)| {
+                *own == segment && at.start <= offset && offset + len <= at.end
+            };
+            *hits += usize::from(hints.iter().any(covers));
+        }
         let bytes = contents.segments.get(&segment).ok_or(io::ErrorKind::NotFound)?;
         let bytes = bytes.get(offset as usize..(offset + len) as usize);
         Ok(bytes.ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
+    }
+
+    fn read_ahead(&self, segment: u64, offset: u64, len: u64) {
+        if let Some(cache) = &mut self.0.lock().cache {
+            cache.hints.push((segment, offset..offset + len));
+        }
     }
 
     fn write_index(&self, changes: &Changes) -> io::Result<()> {

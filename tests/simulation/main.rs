@@ -16,6 +16,7 @@ mod order;
 mod pacing;
 mod poison_messages;
 mod promises;
+mod read_ahead;
 mod recovery;
 mod shapes;
 mod site;
