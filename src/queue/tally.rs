@@ -8,8 +8,8 @@ use super::request::{Cause, Request, State};
 use crate::clock::Moment;
 use crate::mail::Route;
 
-/// What a receipt counts as towards the spool's limits. Its row is small, but in the soak it keeps
-/// nearly this much of sled's file from being used again.
+/// What a receipt counts as towards the spool's limits. Its row is small, but sled's file grows to
+/// several times the size of its rows.
 const RECEIPT_BYTES: u64 = 1024;
 
 /// The state that a request is listed under.
